@@ -1,0 +1,18 @@
+# Flags for all of our C.
+include(CheckCCompilerFlag)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wno-missing-field-initializers -fno-math-errno
+                    -fno-trapping-math)
+check_c_compiler_flag(-fno-semantic-interposition DLR_HAS_NO_INTERPOSITION)
+if(DLR_HAS_NO_INTERPOSITION)
+  add_compile_options(-fno-semantic-interposition)
+endif()
+if(DLR_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(DLR_SANITIZE)
+  add_compile_definitions(DLR_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()

@@ -1,0 +1,54 @@
+# libdlrun: engine/ and nn/. It needs only libc and pthreads.
+find_package(Threads REQUIRED)
+set(engine ${PROJECT_SOURCE_DIR}/engine)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+
+file(GLOB sources CONFIGURE_DEPENDS ${engine}/*.c ${engine}/ops/*.c ${engine}/plan/*.c ${engine}/cpu/*.c
+     ${engine}/cpu/reference/*.c ${PROJECT_SOURCE_DIR}/nn/*.c)
+file(GLOB vector_sources CONFIGURE_DEPENDS ${engine}/cpu/vector/*.c)
+
+# Lists the routine tables for engine/cpu/cpu.c: one for each NAME_kernels.c.
+set(tables "")
+foreach(kind reference vector)
+  string(TOUPPER ${kind} upper)
+  string(APPEND tables "#define DLR_${upper}_TABLES(X, path)")
+  file(GLOB files CONFIGURE_DEPENDS ${engine}/cpu/${kind}/*_kernels.c)
+  foreach(file ${files})
+    string(REGEX REPLACE "^.*/(.*)_kernels.c$" "\\1" name ${file})
+    string(APPEND tables " X(${name}, path)")
+  endforeach()
+  string(APPEND tables "\n")
+endforeach()
+file(GENERATE OUTPUT ${generated}/routine_tables.h CONTENT "${tables}")
+
+add_library(dlrun_engine OBJECT ${sources})
+target_include_directories(dlrun_engine PRIVATE ${engine} ${generated})
+target_compile_definitions(dlrun_engine PRIVATE DLR_VERSION="${PROJECT_VERSION}")
+set(DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_engine>)
+
+# Compiles engine/cpu/vector/ for one CPU path; further arguments are compiler flags.
+macro(dlr_cpu_path path lanes registers)
+  add_library(dlrun_${path} OBJECT ${vector_sources})
+  target_include_directories(dlrun_${path} PRIVATE ${engine})
+  target_compile_definitions(dlrun_${path} PRIVATE DLR_PATH=${path} DLR_LANES=${lanes} DLR_REGISTERS=${registers})
+  target_compile_options(dlrun_${path} PRIVATE -ffp-contract=fast ${ARGN})
+  list(APPEND DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_${path}>)
+endmacro()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(dlrun_engine PRIVATE DLR_X86_PATHS)
+  dlr_cpu_path(portable 4 16)
+  dlr_cpu_path(avx2 8 16 -mavx2 -mfma)
+  if(DLR_EMULATE_AVX512)
+    target_compile_definitions(dlrun_engine PRIVATE DLR_EMULATE_AVX512)
+    dlr_cpu_path(avx512 16 32 -Wno-psabi)
+  else()
+    dlr_cpu_path(avx512 16 32 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mprefer-vector-width=512)
+  endif()
+else()
+  dlr_cpu_path(portable 4 32)
+endif()
+
+add_library(dlrun SHARED ${DLR_ENGINE_OBJECTS})
+target_include_directories(dlrun PUBLIC ${engine})
+target_link_libraries(dlrun PRIVATE Threads::Threads m)

@@ -1,0 +1,38 @@
+/* What the io library and the language bindings need beyond dlrun.h. Exported, but not stable. */
+#ifndef DLR_BINDING_H
+#define DLR_BINDING_H
+
+#include "dlrun/dlrun.h"
+
+/* Leaves an error on the context, unless one is there already. Returns NULL, for `return dlr_fail(...)`. */
+DLR_API void *dlr_fail(dlr_context *ctx, dlr_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* A shape as "[2, 3]". As a call's argument, dlr_shape_text(x).text lives long enough. */
+typedef struct dlr_text {
+    char text[192];
+} dlr_text;
+DLR_API dlr_text dlr_sizes_text(const int64_t *sizes, int count);
+DLR_API dlr_text dlr_shape_text(const dlr_tensor *x);
+
+/* Makes `x` live at least until the current scope ends. Returns `x`, or NULL if there is no memory. */
+DLR_API dlr_tensor *dlr_hold(dlr_context *ctx, dlr_tensor *x);
+/* Ends the current scope, but hands `x` (which may be NULL) to the enclosing one. Returns `x`. */
+DLR_API dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x);
+
+/* For garbage collectors. A finaliser may run while the tensor's address is on its way into a call, so it only queues
+ * the release. dlr_sweep() carries those out; outside scopes it also releases every tensor that nobody kept, unless
+ * `spare_held`. Returns the bytes then in use, which tell the collector when to run. */
+DLR_API void dlr_release_later(dlr_context *ctx, dlr_tensor *x);
+DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
+
+/* The element-wise functions of engine/kernels/functions.h by name, for binding them in bulk; -1 if there is none. */
+DLR_API int dlr_function_find(const char *name);
+/* Operands that the function does not take are NULL. The second form writes the result to `a`. */
+DLR_API dlr_tensor *dlr_pointwise(dlr_context *ctx, int function, dlr_tensor *a, dlr_tensor *b, dlr_tensor *c);
+DLR_API dlr_tensor *dlr_pointwise_(dlr_context *ctx, int function, dlr_tensor *a, dlr_tensor *b, dlr_tensor *c);
+
+/* The name of the op that made `x`, or NULL for a leaf. */
+DLR_API const char *dlr_grad_op_name(const dlr_tensor *x);
+
+#endif

@@ -1,0 +1,95 @@
+/* One vector of floats, as wide as the path being compiled. Routines are written once against it, with the compiler's
+ * vector operators; `a * b + c` becomes a fused multiply-add where the path has one. Intrinsics stay in this file, so
+ * that a build with DLR_EMULATE_AVX512 can run the AVX-512 tile shapes on a processor that lacks it. */
+#ifndef DLR_CPU_VECTOR_SIMD_H
+#define DLR_CPU_VECTOR_SIMD_H
+
+#include "cpu/routine.h"
+#include <string.h>
+
+/* DLR_LANES (4, 8 or 16) and DLR_REGISTERS (16 or 32) come from the build. */
+#ifndef DLR_LANES
+#define DLR_LANES 4
+#define DLR_REGISTERS 16
+#endif
+
+#if DLR_LANES == 16 && defined(__AVX512F__)
+#define DLR_NATIVE_AVX512
+#include <immintrin.h>
+#elif DLR_LANES == 8 && defined(__AVX2__)
+#define DLR_NATIVE_AVX2
+#include <immintrin.h>
+#endif
+
+#define DLR_INLINE static inline __attribute__((always_inline))
+
+typedef float vfloat __attribute__((vector_size(4 * DLR_LANES)));
+typedef int32_t vint __attribute__((vector_size(4 * DLR_LANES))); /* comparisons give -1 or 0 in each lane */
+typedef float vfloat_unaligned __attribute__((vector_size(4 * DLR_LANES), aligned(4), may_alias));
+
+DLR_INLINE vfloat v_load(const float *from) { return *(const vfloat_unaligned *)from; }
+DLR_INLINE void v_store(float *to, vfloat value) { *(vfloat_unaligned *)to = value; }
+DLR_INLINE vfloat v_splat(float value) { return value - (vfloat){0}; }
+DLR_INLINE vfloat v_select(vint mask, vfloat yes, vfloat no) {
+    return (vfloat)((mask & (vint)yes) | (~mask & (vint)no));
+}
+DLR_INLINE vfloat v_relu(vfloat value) { return (vfloat)(~(value < 0.0f) & (vint)value); }
+DLR_INLINE vfloat v_gate(vfloat value, vfloat gate) { return (vfloat)(~(gate <= 0.0f) & (vint)value); }
+
+#ifdef DLR_NATIVE_AVX2
+DLR_INLINE __m256i v_first_lanes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+#endif
+
+/* The first `count` lanes, from 0 to DLR_LANES; the rest are zero, and their memory is not touched. */
+DLR_INLINE vfloat v_load_some(const float *from, int64_t count) {
+#if defined(DLR_NATIVE_AVX512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+#elif defined(DLR_NATIVE_AVX2)
+    return _mm256_maskload_ps(from, v_first_lanes(count));
+#else
+    vfloat value = {0};
+    for (int i = 0; i < DLR_LANES; i++)
+        if (i < count) value[i] = from[i];
+    return value;
+#endif
+}
+
+DLR_INLINE void v_store_some(float *to, vfloat value, int64_t count) {
+#if defined(DLR_NATIVE_AVX512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+#elif defined(DLR_NATIVE_AVX2)
+    /* Masked stores are very slow on AMD's processors. */
+    if (count == 8) {
+        v_store(to, value);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(value, 1);
+        to += 4;
+    }
+    if (count & 2) {
+        memcpy(to, &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+        to += 2;
+    }
+    if (count & 1) _mm_store_ss(to, rest);
+#else
+    for (int i = 0; i < DLR_LANES; i++)
+        if (i < count) to[i] = value[i];
+#endif
+}
+
+DLR_INLINE float v_sum(vfloat value) {
+    typedef float quad __attribute__((vector_size(16)));
+    quad parts[DLR_LANES / 4];
+    memcpy(parts, &value, sizeof value);
+    quad sum = parts[0];
+    for (int i = 1; i < DLR_LANES / 4; i++) sum += parts[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+#endif

@@ -1,0 +1,56 @@
+/* float32 functions without branches or calls, so that the compiler vectorises the loops that use them. Each is within
+ * a few units in the last place, and handles infinities and NaN as libm does. */
+#ifndef DLR_FAST_MATH_H
+#define DLR_FAST_MATH_H
+
+#include "convert.h"
+#include <math.h>
+
+#define DLR_MATH static inline __attribute__((always_inline))
+
+/* e^r - 1 for |r| <= ln(2) / 2, by its Taylor series. */
+DLR_MATH float dlr_expm1_near_zero(float r) {
+    float p = 1.0f / 5040;
+    p = p * r + 1.0f / 720;
+    p = p * r + 1.0f / 120;
+    p = p * r + 1.0f / 24;
+    p = p * r + 1.0f / 6;
+    p = p * r + 0.5f;
+    return p * r * r + r;
+}
+
+/* x = n ln(2) + r. Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits. ln(2) comes in two parts,
+ * the first short enough that its product with n is exact. */
+DLR_MATH float dlr_expf(float x) {
+    x = x < -104.0f ? -104.0f : x;
+    x = x > 89.0f ? 89.0f : x;
+    float shifted = x * 1.44269504f + 0x1.8p23f, whole = shifted - 0x1.8p23f;
+    float r = x - whole * 0x1.62e4p-1f - whole * 1.42860682e-6f;
+    uint32_t n = dlr_float_bits(shifted) - 0x4b400000u + 254u, half = n >> 1; /* two factors reach both ends */
+    return (dlr_expm1_near_zero(r) + 1.0f) * dlr_bits_float(half << 23) * dlr_bits_float((n - half) << 23);
+}
+
+/* x = 2^e m with m near 1, and ln(m) = 2 atanh((m - 1) / (m + 1)). */
+DLR_MATH float dlr_logf(float x) {
+    bool tiny = x < 0x1p-126f;
+    uint32_t bits = dlr_float_bits(tiny ? x * 0x1p23f : x) + (0x3f800000u - 0x3f3504f3u);
+    float e = (float)((int32_t)(bits >> 23) - 127) - (tiny ? 23.0f : 0.0f);
+    float m = dlr_bits_float((bits & 0x7fffffu) + 0x3f3504f3u);
+    float s = (m - 1.0f) / (m + 1.0f), z = s * s;
+    float series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s + 2.0f * s;
+    float y = e * 0x1.62e4p-1f + (e * 1.42860682e-6f + series);
+    y = x < INFINITY ? y : x;
+    y = x == 0.0f ? -INFINITY : y;
+    return x < 0.0f ? NAN : y;
+}
+
+DLR_MATH float dlr_sigmoidf(float x) { return 1.0f / (1.0f + dlr_expf(-x)); }
+
+DLR_MATH float dlr_tanhf(float x) {
+    float a = 2.0f * fabsf(x);
+    a = a > 20.0f ? 20.0f : a;
+    float t = a < 0.34f ? dlr_expm1_near_zero(a) : dlr_expf(a) - 1.0f;
+    return copysignf(t / (t + 2.0f), x);
+}
+
+#endif

@@ -1,0 +1,252 @@
+-- Runs one recorded case in every variant, and raises at the first difference from PyTorch.
+local dl = require("dl")
+local numbers = require("spec.pytorch.numbers")
+
+local VARIANTS = {
+  { precision = "float64", layout = "contiguous" }, -- first, since it supplies the exact values for float32
+  { precision = "float64", layout = "gaps" },
+  { precision = "float64", layout = "steps", step = true },
+  { precision = "float32", layout = "contiguous" },
+  { precision = "float32", layout = "permuted" },
+  { precision = "float32", layout = "mixed" },
+  { precision = "float32", layout = "gaps" },
+  { precision = "float32", layout = "steps" },
+  { precision = "float32", layout = "contiguous", step = true },
+  { precision = "float32", layout = "permuted", step = true },
+}
+
+local function fail(format, ...)
+  error(format:format(...), 0)
+end
+
+local function from_list(values, shape, dtype)
+  if #values == 0 then
+    return dl.zeros(shape, { dtype = dtype })
+  end
+  return dl.tensor(values, { dtype = "float64" }):reshape(shape):to(dtype)
+end
+
+local function to_list(x)
+  return x:numel() == 0 and {} or x:detach():to("float64"):reshape({ -1 }):tolist()
+end
+
+-- A copy of the `number`-th tensor in the given layout. Gaps hold a value that spoils any result that reads it.
+local function lay_out(source, layout, number)
+  local shape, dtype = source:shape(), source:dtype()
+  if layout == "mixed" then
+    layout = number % 2 == 1 and "permuted" or "contiguous"
+  end
+  local order = {}
+  for d = 1, #shape do
+    order[d] = d
+  end
+  if #shape >= 2 and (layout == "permuted" or layout == "gaps") then
+    table.insert(order, table.remove(order, #shape == 2 and 1 or 2))
+  end
+  local sizes, back = { 2 }, {}
+  for place, d in ipairs(order) do
+    local stretched = layout == "steps" and place == #shape
+    sizes[place + 1] = stretched and 2 * shape[d] + 1 or shape[d] + (layout == "gaps" and 1 or 0)
+    back[d] = place - 1
+  end
+  local x
+  if layout == "gaps" or layout == "steps" then
+    x = dl.full(sizes, dtype:find("float") and 0 / 0 or 101, { dtype = dtype }):select(0, 1)
+    for place, d in ipairs(order) do
+      if sizes[place + 1] > shape[d] then
+        x = x:slice(place - 1, 1, sizes[place + 1], layout == "steps" and 2 or 1)
+      end
+    end
+  else
+    x = dl.zeros({ unpack(sizes, 2) }, { dtype = dtype })
+  end
+  if #shape >= 2 then
+    x = x:permute(back)
+  end
+  x:copy_(source)
+  return x:detach()
+end
+
+local function input_values(spec, number)
+  if spec.values then
+    local values = numbers.parse(spec.values)
+    return spec.dtype == "real" and numbers.rounded(values) or values
+  end
+  local low, high = unpack(spec.range or spec.whole)
+  local values = numbers.sequence(numbers.INPUT_SEED + number, numbers.count(spec.shape), low, high)
+  if spec.range then
+    return numbers.rounded(values)
+  end
+  for i = 1, #values do
+    values[i] = math.floor(values[i])
+  end
+  return values
+end
+
+local Case = {}
+Case.__index = Case
+
+function Case.new(record)
+  local self = setmetatable({ record = record, skip = {}, sources = {}, upstream = {}, exact = {} }, Case)
+  for _, name in ipairs(record.skip or {}) do
+    self.skip[name] = true
+  end
+  local names = { "dl", "real", "inf", "nan" }
+  for number, spec in ipairs(record.inputs) do
+    names[#names + 1] = spec.name
+    self.sources[number] = from_list(input_values(spec, number), spec.shape, "float64")
+  end
+  local body = record.lua:find("%f[%w_]return%f[^%w_]") and record.lua or "return " .. record.lua
+  self.expression = assert(loadstring(("local %s = ...; %s"):format(table.concat(names, ", "), body), "=case"))
+  for k, expected in ipairs(record.float64 or {}) do
+    if expected.tracked then
+      local values = numbers.sequence(numbers.UPSTREAM_SEED + k, numbers.count(expected.shape), -1, 2)
+      self.upstream[k] = from_list(numbers.rounded(values), expected.shape, "float64")
+    end
+  end
+  return self
+end
+
+function Case:inputs(precision, layout)
+  local inputs = {}
+  for number, spec in ipairs(self.record.inputs) do
+    inputs[number] = lay_out(self.sources[number]:to(spec.dtype == "real" and precision or spec.dtype), layout, number)
+    if spec.grad then
+      inputs[number]:requires_grad_()
+    end
+  end
+  return inputs
+end
+
+function Case:results(precision, inputs)
+  local results = { self.expression(dl, precision, math.huge, 0 / 0, unpack(inputs)) }
+  return #results == 1 and not dl.is_tensor(results[1]) and results[1] or results
+end
+
+local function check_header(x, expected)
+  if not dl.is_tensor(x) then
+    fail("%s is %s, not a tensor", expected.label, tostring(x))
+  end
+  local got = ("%s [%s]"):format(x:dtype(), table.concat(x:shape(), ", "))
+  local wanted = ("%s [%s]"):format(expected.dtype, table.concat(expected.shape, ", "))
+  if got ~= wanted then
+    fail("%s is %s, expected %s", expected.label, got, wanted)
+  end
+end
+
+-- Returns the results, and the weighted sum of those that have a gradient.
+function Case:forward(precision, inputs, upstream)
+  local results, loss, count = self:results(precision, inputs), nil, 0
+  for k, expected in ipairs(self.record[precision]) do
+    if expected.label:find("^result") then
+      count = k
+      check_header(results[k], expected)
+      if results[k].requires_grad ~= (expected.tracked or false) then
+        fail("%s has requires_grad = %s, unlike PyTorch's", expected.label, tostring(results[k].requires_grad))
+      end
+      if expected.tracked then
+        local term = (results[k] * upstream[k]):sum()
+        loss = loss and loss + term or term
+      end
+    end
+  end
+  if #results ~= count then
+    fail("got %d results, expected %d", #results, count)
+  end
+  return results, loss
+end
+
+function Case:check_values(precision, inputs, results)
+  local gradients = {}
+  for number, spec in ipairs(self.record.inputs) do
+    gradients["gradient of " .. spec.name] = spec.grad and (inputs[number].grad or dl.zeros_like(inputs[number]))
+  end
+  for k, expected in ipairs(self.record[precision]) do
+    local x = results[k] or gradients[expected.label]
+    check_header(x, expected)
+    local values = to_list(x)
+    local problem = numbers.compare(values, expected, self.exact[expected.label])
+    if problem then
+      fail("%s: %s", expected.label, problem)
+    end
+    self.exact[expected.label] = self.exact[expected.label] or values
+  end
+end
+
+function Case:check_variant(variant, precision)
+  local upstream = {}
+  for k, expected in ipairs(self.record[precision]) do
+    upstream[k] = expected.tracked and lay_out(self.upstream[k]:to(expected.dtype), variant.layout, k + 1)
+  end
+  local function run(...)
+    local results, loss = self:forward(precision, { ... }, upstream)
+    if loss then
+      loss:backward()
+    end
+    return unpack(results)
+  end
+  run = variant.step and dl.step(run) or run
+  for _ = 1, variant.step and 2 or 1 do
+    local inputs = self:inputs(precision, variant.layout)
+    self:check_values(precision, inputs, { run(unpack(inputs)) })
+    for _, x in ipairs(variant.step and inputs or {}) do
+      x:detach():fill_(0) -- a replay that kept an old address now goes wrong
+    end
+  end
+end
+
+-- Compares each gradient with a central difference along a seeded direction.
+function Case:check_differences()
+  for number, spec in ipairs(self.record.inputs) do
+    local gradient = self.exact["gradient of " .. spec.name]
+    if gradient then
+      local direction = numbers.sequence(numbers.DIRECTION_SEED + number, #gradient, -1, 1)
+      local slope, size, source = 0, 1, self.sources[number]
+      for i = 1, #gradient do
+        slope, size = slope + gradient[i] * direction[i], size + math.abs(gradient[i] * direction[i])
+      end
+      local function loss_at(distance)
+        self.sources[number] = source + from_list(direction, spec.shape, "float64") * distance
+        local _, loss = self:forward("float64", self:inputs("float64", "contiguous"), self.upstream)
+        self.sources[number] = source
+        return loss:item()
+      end
+      local estimate = (loss_at(numbers.STEP) - loss_at(-numbers.STEP)) / (2 * numbers.STEP)
+      if estimate ~= estimate or math.abs(estimate - slope) > 2e-6 * size then
+        fail("the gradient of %s gives the slope %.12g, finite differences %.12g", spec.name, slope, estimate)
+      end
+    end
+  end
+end
+
+function Case:check_refusal()
+  local accepted, message = pcall(self.results, self, "float32", self:inputs("float32", "contiguous"))
+  if accepted or not tostring(message):find(self.record.error, 1, true) then
+    fail("expected an error with %q, got %s", self.record.error, accepted and "none" or tostring(message))
+  end
+end
+
+function Case:try(title, check, ...)
+  local passed, message = pcall(check, self, ...)
+  if not passed then
+    fail("%s (%s): %s\n  %s", self.record.name, title, tostring(message), self.record.lua)
+  end
+end
+
+return function(record)
+  local case = Case.new(record)
+  if record.error then
+    return case:try("refusal", Case.check_refusal)
+  end
+  for _, variant in ipairs(VARIANTS) do
+    -- A case of fixed types has one recording, and still meets every layout.
+    local precision = record[variant.precision] and variant.precision or "float64"
+    if not (case.skip.layouts and variant.layout ~= "contiguous" or case.skip.step and variant.step) then
+      local title = ("%s, %s, %s"):format(precision, variant.layout, variant.step and "in dl.step" or "eager")
+      case:try(title, Case.check_variant, variant, precision)
+    end
+  end
+  if not case.skip.differences then
+    case:try("finite differences", Case.check_differences)
+  end
+end

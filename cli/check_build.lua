@@ -1,0 +1,84 @@
+-- `dlrun --check-build`: what was built, what works on this machine, and how to get the rest.
+local build = require("dl_build")
+
+local CPU_PATHS = { "portable", "avx2", "avx512" }
+
+---@return string
+local function processor()
+  local file = io.open("/proc/cpuinfo")
+  if not file then return jit.arch end
+  local name = (file:read(4096) or ""):match("model name%s*:%s*([^\n]+)")
+  file:close()
+  return name and ("%s (%s)"):format(name, jit.arch) or jit.arch
+end
+
+---@param label string
+---@param text string
+local function row(label, text)
+  print(("%-10s %s"):format(label, text))
+end
+
+local function report_engine()
+  local dl, native = require("dl"), require("dl.native")
+  local total = dl.ones({ 3 }):sum():item()
+  assert(total == 3, "the sum of three ones came out as " .. total)
+  local available = {}
+  for _, path in ipairs(CPU_PATHS) do
+    if native.C.dlr_isa_available(path) then available[#available + 1] = path end
+  end
+  row("Engine", "works")
+  local in_use = require("ffi").string(native.C.dlr_isa(native.ctx))
+  row("CPU path", ("%s (available: %s; DLR_ISA chooses)"):format(in_use, table.concat(available, ", ")))
+  row("Threads", ("%d (--threads or DLR_THREADS chooses)"):format(native.C.dlr_threads(native.ctx)))
+end
+
+local function report_files()
+  if not build.io_library then
+    return row("Files", "not built: install HDF5, libzip, zlib, libpng and Jansson, and configure with -DDLR_IO=ON")
+  end
+  require("dl.native").io()
+  row("Files", "HDF5, .npy, .npz, safetensors, PNG")
+end
+
+local function report_modules()
+  row("Modules", ("argparse %s, %s"):format(require("argparse").version, require("dkjson").version))
+end
+
+--- The libraries that the dynamic linker really chose, which on a cluster may not be those of the build.
+local function report_libraries()
+  local maps = io.open("/proc/self/maps")
+  if not maps then return end
+  local paths, seen = {}, {}
+  for line in maps:lines() do
+    local path, name = line:match("%s(/.*/lib([%a]+)[^/]*%.so[^/]*)$")
+    if name and (" dlrun luajit hdf zip z png jansson "):find(" " .. name .. " ", 1, true) and not seen[path] then
+      paths[#paths + 1], seen[path] = path, true
+    end
+  end
+  maps:close()
+  table.sort(paths)
+  for index, path in ipairs(paths) do row(index == 1 and "Libraries" or "", path) end
+end
+
+---@return integer status 1 if something that was built does not work
+return function()
+  row("dlrun", build.version)
+  row("Lua", jit.version .. (jit.status() and "" or " (its compiler is off)"))
+  row("CPU", processor())
+  row("Devices", "cpu")
+  local status = 0
+  for _, part in ipairs({
+    { "Engine", report_engine, "unset any DLR_ variable named above, or delete the build folder and use ./run" },
+    { "Files", report_files, "load the modules or the conda environment of the build, or rebuild with ./run" },
+    { "Modules", report_modules, "install argparse and dkjson (Debian: lua-argparse lua-dkjson), then use ./run" },
+  }) do
+    local ok, problem = pcall(part[2])
+    if not ok then
+      row(part[1], "FAILS: " .. tostring(problem):match("[^\n]*"))
+      row("", "Remedy: " .. part[3])
+      status = 1
+    end
+  end
+  report_libraries()
+  return status
+end

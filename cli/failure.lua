@@ -1,0 +1,71 @@
+-- Reports an uncaught error: the message, then those calls that are in the user's own code.
+local failure = {}
+
+local MAX_FRAMES_SHOWN = 10
+local MAX_FRAMES_SEARCHED = 500
+
+---@param problem any what was passed to error()
+---@return string
+local function message_of(problem)
+  if type(problem) == "string" or type(problem) == "number" then return tostring(problem) end
+  local meta = debug.getmetatable(problem)
+  if meta and meta.__tostring then
+    local ok, text = pcall(tostring, problem)
+    if ok and type(text) == "string" then return text end
+  end
+  if type(problem) == "table" and type(rawget(problem, "message")) == "string" then return problem.message end
+  return ("error raised with a %s value instead of a message"):format(type(problem))
+end
+
+--- The running calls outside `modules`, innermost first.
+---@param modules string
+---@return { place: string, name: string? }[]
+local function user_frames(modules)
+  local own, frames = "@" .. modules .. "/", {}
+  for level = 2, MAX_FRAMES_SEARCHED do
+    local info = debug.getinfo(level, "Sln")
+    if not info then break end
+    if info.currentline > 0 and info.source:sub(1, #own) ~= own then
+      frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = info.what ~= "main" and info.name or nil }
+    end
+  end
+  return frames
+end
+
+---@param problem any
+---@param modules string
+---@return string
+local function describe(problem, modules)
+  local message = message_of(problem)
+  if (os.getenv("DLR_TRACEBACK") or "0") ~= "0" then return debug.traceback(message, 2) end
+  local frames = user_frames(modules)
+  if #frames == 0 then return message end
+  if #frames == 1 then
+    -- A message that points into a library still has to say which of the user's lines led there.
+    local elsewhere = message:find("^[^\n]-%.lua:%d+: ") and not message:find(frames[1].place:match("^.*:"), 1, true)
+    if not elsewhere then return message end
+  end
+  local lines = { message }
+  for index = 1, math.min(#frames, MAX_FRAMES_SHOWN) do
+    local frame = frames[index]
+    lines[#lines + 1] = "  at " .. frame.place .. (frame.name and " in " .. frame.name or "")
+  end
+  if #frames > MAX_FRAMES_SHOWN then lines[#lines + 1] = "  ..." end
+  return table.concat(lines, "\n")
+end
+
+--- Calls `action` like pcall, and writes its error, if any, to standard error.
+---@param modules string the folder of dlrun's own Lua, whose calls are left out
+---@param action fun(): any
+---@return boolean ok
+---@return any result
+function failure.guard(modules, action)
+  local ok, result = xpcall(action, function(problem) return describe(problem, modules) end)
+  if not ok then
+    io.stdout:flush()
+    io.stderr:write("dlrun: ", tostring(result), "\n")
+  end
+  return ok, result
+end
+
+return failure

@@ -1,0 +1,101 @@
+-- The dlrun program. cli/main.c runs this chunk with the host table and exits with the status that it returns.
+
+---@class cli.Host
+---@field program string the executable's real path
+---@field modules string the folder that holds dl and the other built-in modules
+---@field arguments string[] the command line, without the program's name
+---@field interactive boolean whether standard input is a terminal
+---@field catch_interrupt fun(on: boolean) makes the next Ctrl-C a Lua error
+local host = ...
+
+---@param folder string
+---@return string
+local function search_path(folder)
+  return folder .. "/?.lua;" .. folder .. "/?/init.lua;"
+end
+
+local system_path = package.path
+package.path = search_path(host.modules) .. system_path
+
+local failure = require("cli.failure")
+local options = require("cli.options")
+
+-- The defaults (1,000 traces, 512 KB of code) suit small programs: past either, LuaJIT discards all compiled code.
+if jit.status() then
+  jit.opt.start("maxtrace=16000", "maxrecord=16000", "maxside=400", "maxsnap=2000", "sizemcode=512", "maxmcode=65536")
+end
+
+--- Makes `dl` a global that loads on first use, so that a line which needs no tensors starts at once.
+local function offer_dl()
+  setmetatable(_G, {
+    __index = function(globals, name)
+      if name ~= "dl" then return nil end
+      rawset(globals, name, (require("dl")))
+      return rawget(globals, name)
+    end,
+  })
+end
+
+---@param name string
+---@param arguments string[]
+local function set_arg(name, arguments)
+  local list = { [-1] = host.program, [0] = name }
+  for index, argument in ipairs(arguments) do list[index] = argument end
+  rawset(_G, "arg", list)
+end
+
+--- Calls a chunk with `...` set. Lua's stack cannot take every command line that `arg` can.
+---@param arguments string[]
+---@param chunk function?
+---@param problem string? why there is no chunk
+local function run_chunk(arguments, chunk, problem)
+  if not chunk then error(problem, 0) end
+  if #arguments > 7000 then chunk() else chunk(unpack(arguments)) end
+end
+
+---@param request cli.Request
+local function run_script(request)
+  local path = assert(request.script)
+  package.path = search_path(host.modules) .. search_path(path:match("^(.*)/") or ".") .. system_path
+  set_arg(path, request.arguments)
+  -- Text only: LuaJIT trusts bytecode, and a damaged file would crash it.
+  local chunk, problem = loadfile(path ~= "-" and path or nil, "t")
+  if problem and (problem:find("wrong mode", 1, true) or problem:find("near 'char%(%d+%)'")) and not
+    path:find("%.lua$") then
+    problem = ("%s is not a Lua script; to see what a data file holds, use `dlrun inspect %s`"):format(path, path)
+  end
+  run_chunk(request.arguments, chunk, problem)
+end
+
+---@type table<string, fun(request: cli.Request): integer?> each returns an exit status, or nothing for success
+local commands = {
+  script = run_script,
+  code = function(request)
+    offer_dl()
+    set_arg("-e", request.arguments)
+    for _, code in ipairs(request.code) do run_chunk(request.arguments, load(code, "=(command line)", "t")) end
+  end,
+  repl = function()
+    offer_dl()
+    set_arg("dlrun", {})
+    return require("cli.repl")(host)
+  end,
+  inspect = function(request) return require("dl.inspect")(request.arguments) end,
+  help = function() io.write(options.help()) end,
+  version = function() print("dlrun " .. require("dl_build").version) end,
+  check_build = function() return require("cli.check_build")() end,
+}
+
+local request, problem = options.parse(host.arguments)
+if not request then
+  io.stderr:write("dlrun: ", problem, "\nTry `dlrun --help`.\n")
+  return 2
+end
+
+local ok, status = failure.guard(host.modules, function()
+  if request.threads then require("dl").set_num_threads(request.threads) end
+  if request.device then require("dl").set_default_device(request.device) end
+  return commands[request.command](request)
+end)
+if not ok then return 1 end
+return type(status) == "number" and status or 0

@@ -1,0 +1,58 @@
+# The dlrun program and its Lua modules, in share/dlrun/lua. Sources are linked there, so edits need no rebuild.
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(PC_LUAJIT QUIET luajit)
+endif()
+find_path(LUAJIT_INCLUDE_DIR luajit.h HINTS ${PC_LUAJIT_INCLUDE_DIRS} PATH_SUFFIXES luajit-2.1)
+find_library(LUAJIT_LIBRARY luajit-5.1 HINTS ${PC_LUAJIT_LIBRARY_DIRS})
+if(NOT LUAJIT_INCLUDE_DIR OR NOT LUAJIT_LIBRARY)
+  message(FATAL_ERROR "dlrun needs LuaJIT 2.1 (Debian: libluajit-5.1-dev). -DDLR_LUA=OFF builds only the C libraries.")
+endif()
+
+add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c)
+# Lua's C modules take the interpreter's functions from the program, which matters if LuaJIT is a static library.
+set_target_properties(dlrun_cli PROPERTIES OUTPUT_NAME dlrun ENABLE_EXPORTS ON)
+target_include_directories(dlrun_cli SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIR})
+target_link_libraries(dlrun_cli PRIVATE ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
+
+set(modules ${PROJECT_BINARY_DIR}/share/dlrun/lua)
+file(MAKE_DIRECTORY ${modules})
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/bindings/lua/dl ${modules}/dl SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/workloads ${modules}/workloads SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cli ${modules}/cli SYMBOLIC)
+
+# Both are plain Lua that runs on every version, so a copy installed for any Lua will do.
+string(REGEX REPLACE "/\\?[^;]*" "" lua_folders "$ENV{LUA_PATH}")
+foreach(name argparse dkjson)
+  string(TOUPPER LUA_${name} variable)
+  find_file(${variable} ${name}.lua HINTS ${lua_folders} PATHS $ENV{HOME}/.luarocks
+            PATH_SUFFIXES share/lua/5.1 share/lua/5.2 share/lua/5.3 share/lua/5.4)
+  if(NOT ${variable})
+    message(FATAL_ERROR "dlrun needs the Lua module ${name} (Debian: lua-${name}; LuaRocks: ${name}).")
+  endif()
+  file(CREATE_LINK ${${variable}} ${modules}/${name}.lua SYMBOLIC)
+endforeach()
+
+set(io_library nil)
+if(TARGET dlrun_io)
+  set(io_library "libraries .. \"$<TARGET_FILE_NAME:dlrun_io>\"")
+endif()
+file(GENERATE OUTPUT ${modules}/dl_build.lua CONTENT "-- Made by cmake/lua.cmake.
+local folder = debug.getinfo(1, \"S\").source:match(\"^@(.*/)\") or \"./\"
+local libraries = folder .. \"../../../lib/\"
+return {
+  version = \"${PROJECT_VERSION}\",
+  library = libraries .. \"$<TARGET_FILE_NAME:dlrun>\",
+  io_library = ${io_library},
+}
+")
+
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/*.h ${PROJECT_SOURCE_DIR}/engine/dlrun/*.h)
+add_custom_command(
+  OUTPUT ${modules}/dl_declarations.lua
+  COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_C_COMPILER} -DENGINE=${PROJECT_SOURCE_DIR}/engine
+          -DOUTPUT=${modules}/dl_declarations.lua -P ${PROJECT_SOURCE_DIR}/cmake/declarations.cmake
+  DEPENDS ${headers} ${PROJECT_SOURCE_DIR}/cmake/declarations.cmake
+  VERBATIM)
+add_custom_target(dlrun_declarations ALL DEPENDS ${modules}/dl_declarations.lua)
+add_dependencies(dlrun_cli dlrun_declarations)

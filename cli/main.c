@@ -95,7 +95,8 @@ static int run_main(lua_State *lua) {
     int host = lua_gettop(lua);
     lua_getfield(lua, host, "modules");
     if (luaL_loadfile(lua, lua_pushfstring(lua, "%s/cli/main.lua", lua_tostring(lua, -1))) != 0)
-        luaL_error(lua, "%s (the program needs the lib and share folders beside its bin folder)", lua_tostring(lua, -1));
+        luaL_error(lua, "%s (the program needs the lib and share folders beside its bin folder)",
+                   lua_tostring(lua, -1));
     lua_pushvalue(lua, host);
     lua_call(lua, 1, 1);
     run->status = (int)lua_tointeger(lua, -1);

@@ -47,7 +47,8 @@ end
 ---@return boolean? unfinished whether more lines could complete it
 local function compile(source)
   local expression, expression_problem = load("return " .. source, "=stdin", "t")
-  if expression then return expression end
+  -- As an argument, a call is no tail call, which would leave an error with no line to point at.
+  if expression then return load("return select(1, " .. source .. "\n)", "=stdin", "t") or expression end
   -- Each entry is a chunk of its own, so a local would be gone by the next prompt: make it a global.
   local statements, problem = load(source:match("^local%s+([%w_,%s]+=.*)$") or source, "=stdin", "t")
   if not statements and source:find("^local%s") then statements, problem = load(source, "=stdin", "t") end

@@ -1,5 +1,10 @@
 -- Runs the Lua specs inside dlrun: `build/bin/dlrun spec/busted.lua [BUSTED FLAGS] [FILE OR FOLDER...]`.
 -- Specs run in the repository's root and load their helpers as require("spec.support.NAME").
+
+-- dlrun put this folder on the module path, where this very file would pass for busted.
+local own = (arg[0]:match("^(.*)/") or "."):gsub("%p", "%%%0")
+package.path = package.path:gsub(";" .. own .. "/%?%.lua;" .. own .. "/%?/init%.lua;", ";", 1)
+
 local found, path = pcall(require, "pl.path")
 if not found or not package.searchpath("busted.runner", package.path) then
   error("the Lua specs need busted (Debian: lua-busted; LuaRocks: busted)", 0)

@@ -26,7 +26,8 @@ local function user_frames(modules)
     local info = debug.getinfo(level, "Sln")
     if not info then break end
     if info.currentline > 0 and info.source:sub(1, #own) ~= own then
-      frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = info.what ~= "main" and info.name or nil }
+      local name = info.what ~= "main" and info.name or nil
+      frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = name }
     end
   end
   return frames

@@ -53,6 +53,19 @@ local function run_chunk(arguments, chunk, problem)
   if #arguments > 7000 then chunk() else chunk(unpack(arguments)) end
 end
 
+--- Says so if `path` seems to be a mistyped command or a data file.
+---@param path string
+---@param problem string from loadfile
+---@return string
+local function explain_unloadable(path, problem)
+  local file = io.open(path, "rb")
+  if not file then return problem .. options.suggest(path, { "inspect" }) end
+  local start = file:read(256) or ""
+  file:close()
+  if not start:find("[%z\1-\8\14-\31]") then return problem end
+  return ("%s is not a Lua script; `dlrun inspect %s` shows what a data file holds"):format(path, path)
+end
+
 ---@param request cli.Request
 local function run_script(request)
   local path = assert(request.script)
@@ -60,10 +73,7 @@ local function run_script(request)
   set_arg(path, request.arguments)
   -- Text only: LuaJIT trusts bytecode, and a damaged file would crash it.
   local chunk, problem = loadfile(path ~= "-" and path or nil, "t")
-  if problem and (problem:find("wrong mode", 1, true) or problem:find("near 'char%(%d+%)'")) and not
-    path:find("%.lua$") then
-    problem = ("%s is not a Lua script; to see what a data file holds, use `dlrun inspect %s`"):format(path, path)
-  end
+  if not chunk then problem = explain_unloadable(path, assert(problem)) end
   run_chunk(request.arguments, chunk, problem)
 end
 

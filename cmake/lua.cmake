@@ -6,14 +6,8 @@ endif()
 find_path(LUAJIT_INCLUDE_DIR luajit.h HINTS ${PC_LUAJIT_INCLUDE_DIRS} PATH_SUFFIXES luajit-2.1)
 find_library(LUAJIT_LIBRARY luajit-5.1 HINTS ${PC_LUAJIT_LIBRARY_DIRS})
 if(NOT LUAJIT_INCLUDE_DIR OR NOT LUAJIT_LIBRARY)
-  message(FATAL_ERROR "dlrun needs LuaJIT 2.1 (Debian: libluajit-5.1-dev). -DDLR_LUA=OFF builds only the C libraries.")
+  dlr_missing(LuaJIT libluajit-5.1-dev "conda-forge: luajit")
 endif()
-
-add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c)
-# Lua's C modules take the interpreter's functions from the program, which matters if LuaJIT is a static library.
-set_target_properties(dlrun_cli PROPERTIES OUTPUT_NAME dlrun ENABLE_EXPORTS ON)
-target_include_directories(dlrun_cli SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIR})
-target_link_libraries(dlrun_cli PRIVATE ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
 
 set(modules ${PROJECT_BINARY_DIR}/share/dlrun/lua)
 file(MAKE_DIRECTORY ${modules})
@@ -26,15 +20,29 @@ string(REGEX REPLACE "/\\?[^;]*" "" lua_folders "$ENV{LUA_PATH}")
 foreach(name argparse dkjson)
   string(TOUPPER LUA_${name} variable)
   find_file(${variable} ${name}.lua HINTS ${lua_folders} PATHS $ENV{HOME}/.luarocks
-            PATH_SUFFIXES share/lua/5.1 share/lua/5.2 share/lua/5.3 share/lua/5.4)
-  if(NOT ${variable})
-    message(FATAL_ERROR "dlrun needs the Lua module ${name} (Debian: lua-${name}; LuaRocks: ${name}).")
+            PATH_SUFFIXES share/lua/5.1 share/lua/5.2 share/lua/5.3 share/lua/5.4 share/lua/5.5)
+  if(${variable})
+    file(CREATE_LINK ${${variable}} ${modules}/${name}.lua SYMBOLIC)
+  else()
+    dlr_missing(${name}.lua lua-${name} "conda-forge: luarocks, then `luarocks install --local ${name}`")
   endif()
-  file(CREATE_LINK ${${variable}} ${modules}/${name}.lua SYMBOLIC)
 endforeach()
+
+if(EXISTS ${DLR_MISSING_FILE})
+  return()
+endif()
+
+add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c)
+# Lua's C modules take the interpreter's functions from the program, which matters if LuaJIT is a static library.
+set_target_properties(dlrun_cli PROPERTIES OUTPUT_NAME dlrun ENABLE_EXPORTS ON)
+target_include_directories(dlrun_cli SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIR})
+target_link_libraries(dlrun_cli PRIVATE ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
+# Not linked, since Lua opens them on first use, but building the program should give one that works.
+add_dependencies(dlrun_cli dlrun)
 
 set(io_library nil)
 if(TARGET dlrun_io)
+  add_dependencies(dlrun_cli dlrun_io)
   set(io_library "libraries .. \"$<TARGET_FILE_NAME:dlrun_io>\"")
 endif()
 file(GENERATE OUTPUT ${modules}/dl_build.lua CONTENT "-- Made by cmake/lua.cmake.

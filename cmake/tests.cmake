@@ -2,7 +2,8 @@
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
-  message(FATAL_ERROR "The C tests need cmocka (Debian: libcmocka-dev).")
+  dlr_missing(cmocka libcmocka-dev "conda-forge: cmocka")
+  return()
 endif()
 
 file(GLOB specs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/spec ${PROJECT_SOURCE_DIR}/spec/*/*_spec.c)

@@ -13,7 +13,7 @@ end
 local root = path.dirname(path.dirname(path.abspath(arg[0])))
 package.path = ("%s;%s/?.lua;%s/?/init.lua"):format(package.path, root, root)
 for index, word in ipairs(arg) do
-  if word:find("[/.]") and path.exists(word) then arg[index] = path.relpath(path.abspath(word), root) end
+  if word:find("[/.]") and path.exists(word) then rawset(arg, index, path.relpath(path.abspath(word), root)) end
 end
 assert(path.chdir(root))
 

@@ -1,0 +1,9 @@
+# Collects the dependencies that were not found, so that one run names them all.
+# ./run reads missing.txt (lines of "name|Debian packages|remedy without root") to learn what to install.
+set(DLR_MISSING_FILE ${PROJECT_BINARY_DIR}/missing.txt)
+file(REMOVE ${DLR_MISSING_FILE})
+
+function(dlr_missing name debian otherwise)
+  file(APPEND ${DLR_MISSING_FILE} "${name}|${debian}|${otherwise}\n")
+  message(SEND_ERROR "${name} was not found (Debian: ${debian}; ${otherwise}).")
+endfunction()

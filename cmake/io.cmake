@@ -1,0 +1,31 @@
+# libdlrun_io: the file formats.
+set(dlr_io_missing "")
+
+# Finds one library as ${name}_INCLUDE_DIR and ${name}_LIBRARY, or notes its packages in dlr_io_missing.
+macro(dlr_io_dependency name header library debian conda)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY NAMES ${library})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    string(APPEND dlr_io_missing "\n  ${name} (Debian: ${debian}; conda-forge: ${conda})")
+  endif()
+endmacro()
+
+dlr_io_dependency(libzip zip.h zip libzip-dev libzip)
+dlr_io_dependency(zlib zlib.h z zlib1g-dev zlib)
+dlr_io_dependency(libpng png.h "png;png16" libpng-dev libpng)
+dlr_io_dependency(Jansson jansson.h jansson libjansson-dev jansson)
+find_package(HDF5 QUIET COMPONENTS C)
+if(NOT HDF5_FOUND OR (HDF5_VERSION AND HDF5_VERSION VERSION_LESS 1.10))
+  string(APPEND dlr_io_missing "\n  HDF5 1.10 or later (Debian: libhdf5-dev; conda-forge: hdf5)")
+endif()
+if(dlr_io_missing)
+  message(FATAL_ERROR "The file formats need libraries that were not found:${dlr_io_missing}\n"
+                      "Install them, add their prefix to CMAKE_PREFIX_PATH, or build with -DDLR_IO=OFF.")
+endif()
+
+file(GLOB dlr_io_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/*.c)
+add_library(dlrun_io SHARED ${dlr_io_sources})
+target_include_directories(dlrun_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${zlib_INCLUDE_DIR}
+                           ${libpng_INCLUDE_DIR} ${Jansson_INCLUDE_DIR})
+target_link_libraries(dlrun_io PUBLIC dlrun PRIVATE ${HDF5_LIBRARIES} ${libzip_LIBRARY} ${libpng_LIBRARY}
+                      ${zlib_LIBRARY} ${Jansson_LIBRARY} Threads::Threads)

@@ -10,9 +10,23 @@ DLR_API void dlr_manual_seed(dlr_context *ctx, uint64_t seed);
 DLR_API void dlr_get_random_state(const dlr_context *ctx, uint64_t *seed, uint64_t *draws);
 DLR_API void dlr_set_random_state(dlr_context *ctx, uint64_t seed, uint64_t draws);
 
-/* Fill a floating-point `x` in place: uniform in [low, high), normal, or 1 with probability `p` and else 0. */
+/* Fill a floating-point `x` in place: uniform in [low, high), or normal. */
 DLR_API dlr_tensor *dlr_uniform_(dlr_context *ctx, dlr_tensor *x, double low, double high);
 DLR_API dlr_tensor *dlr_normal_(dlr_context *ctx, dlr_tensor *x, double mean, double std);
+/* Fill an `x` of any type in place: 1 with probability `p` and else 0, or whole numbers in [low, high), which the type
+ * must hold exactly and which lie within 2^53 of zero. */
 DLR_API dlr_tensor *dlr_bernoulli_(dlr_context *ctx, dlr_tensor *x, double p);
+DLR_API dlr_tensor *dlr_random_(dlr_context *ctx, dlr_tensor *x, int64_t low, int64_t high);
+
+/* The numbers from 0 to count - 1 in a random order, as int64. */
+DLR_API dlr_tensor *dlr_randperm(dlr_context *ctx, int64_t count);
+
+/* These check their argument's values, so in a planned step they run what is pending. */
+
+/* 1 with each element's probability, else 0. */
+DLR_API dlr_tensor *dlr_bernoulli(dlr_context *ctx, dlr_tensor *probabilities);
+/* Draws `count` int64 categories from `weights` [categories], or from each row of [rows, categories]. The weights are
+ * finite and not negative, and need not sum to 1. */
+DLR_API dlr_tensor *dlr_multinomial(dlr_context *ctx, dlr_tensor *weights, int64_t count, bool replacement);
 
 #endif

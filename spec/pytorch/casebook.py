@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,3 +74,43 @@ def case(
     if unknown:
         raise ValueError(f"{name}: cannot skip {sorted(unknown)}")
     return Case(name, torch, lua, inputs, tolerance, tuple(skip), error)
+
+
+class _ToLua(ast.NodeTransformer):
+    """Replaces what Lua spells differently by a name that holds the Lua text."""
+
+    def text(self, node: ast.AST) -> str:
+        return ast.unparse(self.visit(node))
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        spelled = {"True": "true", "False": "false", "None": "nil"}.get(repr(node.value))
+        return ast.Name(spelled) if spelled else node
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        return ast.Name("{" + ", ".join(map(self.text, node.elts)) + "}")
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return ast.Constant(node.attr) if ast.unparse(node.value) == "torch" else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if not isinstance(node.func, ast.Attribute):
+            raise TypeError(f"{ast.unparse(node)} needs its own Lua expression")
+        arguments = [self.text(argument) for argument in node.args]
+        if node.keywords:
+            arguments.append("{" + ", ".join(f"{item.arg} = {self.text(item.value)}" for item in node.keywords) + "}")
+        receiver = self.text(node.func.value)
+        if isinstance(node.func.value, (ast.BinOp, ast.UnaryOp)):
+            receiver = f"({receiver})"
+        prefix = "dl." if receiver in ("torch", "F") else f"{receiver}:"
+        return ast.Name(f"{prefix}{node.func.attr}({', '.join(arguments)})")
+
+
+def translated(torch: str, note: str = "", error: str | None = None, /, **inputs: Input) -> Case:
+    """A case whose Lua is what a PyTorch user would guess, named by its expression and a note."""
+    *statements, last = ast.parse(torch).body
+    if not isinstance(last, ast.Expr):
+        raise TypeError(f"{torch} does not end in an expression")
+    parts = [("local " if isinstance(item, ast.Assign) else "") + _ToLua().text(item) for item in statements]
+    results = last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
+    parts.append("return " * bool(statements) + ", ".join(_ToLua().text(result) for result in results))
+    return Case(f"{torch} {note}".strip(), torch, "; ".join(parts).replace("**", "^"), inputs, None, (), error)

@@ -1,12 +1,11 @@
 # libdlrun_io: the file formats.
-set(dlr_io_missing "")
 
-# Finds one library as ${name}_INCLUDE_DIR and ${name}_LIBRARY, or notes its packages in dlr_io_missing.
+# Finds one library as ${name}_INCLUDE_DIR and ${name}_LIBRARY, or reports it missing.
 macro(dlr_io_dependency name header library debian conda)
   find_path(${name}_INCLUDE_DIR ${header})
   find_library(${name}_LIBRARY NAMES ${library})
   if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
-    string(APPEND dlr_io_missing "\n  ${name} (Debian: ${debian}; conda-forge: ${conda})")
+    dlr_missing(${name} ${debian} "conda-forge: ${conda}")
   endif()
 endmacro()
 
@@ -16,11 +15,10 @@ dlr_io_dependency(libpng png.h "png;png16" libpng-dev libpng)
 dlr_io_dependency(Jansson jansson.h jansson libjansson-dev jansson)
 find_package(HDF5 QUIET COMPONENTS C)
 if(NOT HDF5_FOUND OR (HDF5_VERSION AND HDF5_VERSION VERSION_LESS 1.10))
-  string(APPEND dlr_io_missing "\n  HDF5 1.10 or later (Debian: libhdf5-dev; conda-forge: hdf5)")
+  dlr_missing("HDF5 1.10 or later" libhdf5-dev "conda-forge: hdf5")
 endif()
-if(dlr_io_missing)
-  message(FATAL_ERROR "The file formats need libraries that were not found:${dlr_io_missing}\n"
-                      "Install them, add their prefix to CMAKE_PREFIX_PATH, or build with -DDLR_IO=OFF.")
+if(EXISTS ${DLR_MISSING_FILE})
+  return()
 endif()
 
 file(GLOB dlr_io_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/*.c)

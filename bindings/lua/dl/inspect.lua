@@ -1,0 +1,120 @@
+--- `dlrun inspect FILE...`: what tensor files hold.
+local dl = require("dl")
+
+local MAX_VALUE_LENGTH = 100
+--- Larger entries are listed without their range, so that inspecting stays quick and small.
+local MAX_SUMMARY_ELEMENTS = 2 ^ 24
+
+--- Names and metadata come from the file, and must not steer the terminal.
+---@param text string
+---@return string
+local function printable(text)
+  return (text:gsub("%c", function(byte) return byte == "\n" and "\\n" or ("\\x%02x"):format(byte:byte()) end))
+end
+
+---@param problem any
+---@return string
+local function cause_of(problem)
+  return printable(tostring(problem):match("load: (.*)") or tostring(problem))
+end
+
+---@param count number
+---@param singular string
+---@param plural string
+---@return string
+local function counted(count, singular, plural)
+  local digits = ("%.0f"):format(count):reverse():gsub("(%d%d%d)", "%1,"):reverse():gsub("^,", "")
+  return digits .. " " .. (count == 1 and singular or plural)
+end
+
+--- The range and mean of the finite values, and a count of the others.
+---@param x dl.Tensor
+---@return string
+local function summarize(x)
+  x = x:to("float64")
+  if x:numel() == 1 then return ("%.7g"):format(x:item()) end
+  local finite = x:abs():lt(math.huge)
+  local count, missing = finite:sum():item(), x:ne(x):sum():item()
+  local parts = {}
+  if count > 0 then
+    parts[1] = ("min %.5g, mean %.5g, max %.5g"):format(dl.where(finite, x, math.huge):min():item(),
+      dl.where(finite, x, 0):sum():item() / count, dl.where(finite, x, -math.huge):max():item())
+  end
+  if missing > 0 then parts[#parts + 1] = counted(missing, "NaN", "NaN") end
+  if count + missing < x:numel() then parts[#parts + 1] = counted(x:numel() - count - missing, "infinite", "infinite") end
+  return table.concat(parts, ", ")
+end
+
+---@param path string
+---@param entry dl.io.Entry
+---@return { name: string, kind: string, remark: string, elements: number, damaged?: boolean }
+local function describe(path, entry)
+  local row = { name = entry.name == "" and "(array)" or printable(entry.name), kind = "-", remark = "", elements = 0 }
+  if entry.problem then
+    row.remark = "no tensor: " .. printable(entry.problem)
+    return row
+  end
+  local sizes = {}
+  row.elements = 1
+  for dim, size in ipairs(entry.shape) do sizes[dim], row.elements = ("%.0f"):format(size), row.elements * size end
+  row.kind = ("%s [%s]"):format(entry.dtype, table.concat(sizes, ", "))
+  if row.elements > 0 and row.elements <= MAX_SUMMARY_ELEMENTS then
+    local ok, summary = pcall(dl.scope, function() return summarize(dl.io.load(path, entry.name)) end)
+    row.remark, row.damaged = ok and summary or cause_of(summary), not ok
+  end
+  return row
+end
+
+---@param path string
+---@param lines string[]
+local function add_metadata(path, lines)
+  local metadata, keys = dl.io.metadata(path), {}
+  for key in pairs(metadata) do keys[#keys + 1] = key end
+  table.sort(keys)
+  if #keys > 0 then lines[#lines + 1] = "  metadata:" end
+  for _, key in ipairs(keys) do
+    local value = metadata[key]
+    if #value > MAX_VALUE_LENGTH then
+      local start = value:sub(1, MAX_VALUE_LENGTH):gsub("[\192-\255][\128-\191]*$", "")
+      value = ("%s... (%s)"):format(start, counted(#value, "byte", "bytes"))
+    end
+    lines[#lines + 1] = ("    %s = %s"):format(printable(key), printable(value))
+  end
+end
+
+---@param path string
+---@return string report, boolean sound
+local function report(path)
+  local rows, name_width, kind_width, elements, sound = {}, 0, 0, 0, true
+  for index, entry in ipairs(dl.io.list(path)) do
+    local row = describe(path, entry)
+    rows[index], elements, sound = row, elements + row.elements, sound and not row.damaged
+    name_width, kind_width = math.max(name_width, #row.name), math.max(kind_width, #row.kind)
+  end
+  local lines = {
+    ("%s: %s, %s, %s"):format(path, dl.io.format(path), counted(#rows, "entry", "entries"),
+      counted(elements, "value", "values")),
+  }
+  local layout = ("  %%-%ds  %%-%ds  %%s"):format(math.min(name_width, 60), math.min(kind_width, 60))
+  for _, row in ipairs(rows) do lines[#lines + 1] = layout:format(row.name, row.kind, row.remark):match("^.*%S") end
+  add_metadata(path, lines)
+  return table.concat(lines, "\n"), sound
+end
+
+--- Reports on every file, even after one fails.
+---@param paths string[]
+---@return integer status 0, or 1 if a file could not be read in full
+return function(paths)
+  local status = 0
+  for _, path in ipairs(paths) do
+    local ok, text, sound = pcall(report, path)
+    if ok then
+      print(text)
+    else
+      io.stdout:flush()
+      io.stderr:write("dlrun inspect: ", cause_of(text), "\n")
+    end
+    if not sound then status = 1 end
+  end
+  return status
+end

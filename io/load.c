@@ -187,7 +187,7 @@ dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *name) {
     return dlr_scope_return(ctx, read_entry(ctx, file, &entry));
 }
 
-dlr_tensor *dlr_load(dlr_context *ctx, const char *path, const char *name) {
+dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const char *name) {
     dlr_file *file = dlr_file_open(ctx, path);
     dlr_tensor *x = dlr_file_read(ctx, file, name);
     dlr_file_close(file);

@@ -101,8 +101,8 @@ static void write_contents(dlr_context *ctx, const dlr_format *format, const cha
     dlr_output_commit(ctx, &output);
 }
 
-dlr_status dlr_save(dlr_context *ctx, const char *path, const char *const *names, dlr_tensor *const *tensors,
-                    int64_t count, const dlr_metadata *metadata, int64_t metadata_count) {
+dlr_status dlr_save_tensors(dlr_context *ctx, const char *path, const char *const *names, dlr_tensor *const *tensors,
+                            int64_t count, const dlr_metadata *metadata, int64_t metadata_count) {
     const dlr_format *format = dlr_path_usable(ctx, "save", path) ? format_for(ctx, path) : NULL;
     if (!format) return dlr_error_status(ctx);
     if (count < 0 || count > INT32_MAX || metadata_count < 0 || metadata_count > INT32_MAX || (count && !tensors) ||

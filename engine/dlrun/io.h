@@ -8,7 +8,7 @@
 /* ---- Reading tensors ---- */
 
 /* The tensor called `name`, in its stored type. With `name` NULL, the only entry of the file. */
-DLR_API dlr_tensor *dlr_load(dlr_context *ctx, const char *path, const char *name);
+DLR_API dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const char *name);
 
 /* An open tensor file. What its calls return by pointer, tensors apart, lives until it is closed. */
 typedef struct dlr_file dlr_file;
@@ -35,7 +35,7 @@ DLR_API const char *dlr_file_format(const dlr_file *file);
  * or the string attributes of an HDF5 file's root group. */
 DLR_API dlr_status dlr_file_entries(dlr_context *ctx, dlr_file *file, const dlr_file_entry **entries, int64_t *count);
 DLR_API dlr_status dlr_file_metadata(dlr_context *ctx, dlr_file *file, const dlr_metadata **metadata, int64_t *count);
-/* As dlr_load(). A name that the file lacks is DLR_ERROR_ARGUMENT, and the message lists those that it has. */
+/* As dlr_load_tensor(). A name that the file lacks is DLR_ERROR_ARGUMENT, and the message lists those that it has. */
 DLR_API dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *name);
 
 /* ---- Writing tensors ---- */
@@ -43,8 +43,9 @@ DLR_API dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *
 /* Saves `count` tensors, of any strides, under distinct UTF-8 `names`. For one tensor `names` may be NULL, as it must
  * be for .npy; the tensor is then called "arr_0" in .npz, and "data" elsewhere. Only safetensors and HDF5 hold
  * metadata. The same input, in any order, gives the same bytes. */
-DLR_API dlr_status dlr_save(dlr_context *ctx, const char *path, const char *const *names, dlr_tensor *const *tensors,
-                            int64_t count, const dlr_metadata *metadata, int64_t metadata_count);
+DLR_API dlr_status dlr_save_tensors(dlr_context *ctx, const char *path, const char *const *names,
+                                    dlr_tensor *const *tensors, int64_t count, const dlr_metadata *metadata,
+                                    int64_t metadata_count);
 
 /* Writes a .npy file block by block along dimension 0. Nothing appears at `path` before dlr_npy_writer_finish(). */
 typedef struct dlr_npy_writer dlr_npy_writer;

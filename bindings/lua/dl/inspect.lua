@@ -41,7 +41,8 @@ local function summarize(x)
       dl.where(finite, x, 0):sum():item() / count, dl.where(finite, x, -math.huge):max():item())
   end
   if missing > 0 then parts[#parts + 1] = counted(missing, "NaN", "NaN") end
-  if count + missing < x:numel() then parts[#parts + 1] = counted(x:numel() - count - missing, "infinite", "infinite") end
+  local infinite = x:numel() - count - missing
+  if infinite > 0 then parts[#parts + 1] = counted(infinite, "infinite", "infinite") end
   return table.concat(parts, ", ")
 end
 

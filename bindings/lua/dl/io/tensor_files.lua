@@ -154,9 +154,6 @@ local function metadata_array(metadata)
   return array, #keys
 end
 
---- C holds bare pointers into the arguments of dl.io.save, which a compiled trace might otherwise drop early.
-local in_use = {}
-
 --- Saves in the format that the extension names: .npy, .npz, .safetensors, .h5, .hdf5 or .hdf.
 ---@param path string
 ---@param value dl.Tensor|table<string, dl.Tensor>
@@ -175,10 +172,9 @@ function tensor_files.save(path, value, options)
     end
   end
   local pointers, count = native.pointers(tensors)
-  in_use.value, in_use.options = value, options
-  local ok, problem = pcall(native.run, C.dlr_save, path, names, pointers, count, metadata_array(options.metadata or {}))
-  in_use.value, in_use.options = nil, nil
-  if not ok then error(problem, 0) end
+  native.run(C.dlr_save_tensors, path, names, pointers, count, metadata_array(options.metadata or {}))
 end
+-- C holds bare pointers into the arguments. The interpreter keeps those alive; a compiled trace might not.
+jit.off(tensor_files.save)
 
 return tensor_files

@@ -68,7 +68,7 @@ local function limits_of(map)
     high = math.max(-low, high)
     low = -high
   end
-  if min then return min, high > min and select(2, ticks.widen(min, high)) or select(2, ticks.widen(min, min)) end
+  if min then return min, select(2, ticks.widen(min, math.max(min, high))) end
   if max then return (ticks.widen(math.min(low, max), max)), max end
   return ticks.widen(low, high)
 end
@@ -116,7 +116,8 @@ local function write_fitted(canvas, line, place)
   local characters = text.characters(line, math.floor(place.room / font.WIDTH))
   local size = 2 * font.WIDTH * #characters <= place.room and 2 or 1
   local length = size * font.WIDTH * #characters
-  local start = math.floor(math.max(place.start, math.min(place.middle - length / 2, place.start + place.room - length)))
+  local latest = place.start + place.room - length
+  local start = math.floor(math.max(place.start, math.min(place.middle - length / 2, latest)))
   local across = place.across + (size == 1 and 6 or 0)
   if place.upwards then
     canvas:write(across, start + length, characters, size, INK, true)
@@ -190,8 +191,9 @@ local function draw_bar(canvas, map, shades, x, y)
     canvas:write(labels, row - 7, text.characters(tick.label, 30), 2, INK)
   end
   if not map.panel.label then return end
-  write_fitted(canvas, map.panel.label,
-    { start = y, room = map.height, middle = y + map.height / 2, across = labels + map.ticks_width + GAP, upwards = true })
+  write_fitted(canvas, map.panel.label, {
+    start = y, room = map.height, middle = y + map.height / 2, across = labels + map.ticks_width + GAP, upwards = true,
+  })
 end
 
 local heatmaps = {}

@@ -223,7 +223,9 @@ local function draw_titles(svg, options, y_axis)
   if options.title then
     svg[#svg + 1] = text_element(PLOT_WIDTH / 2, -16, options.title, 72, centred .. ' font-size="16"')
   end
-  if options.x_label then svg[#svg + 1] = text_element(PLOT_WIDTH / 2, PLOT_HEIGHT + 42, options.x_label, 80, centred) end
+  if options.x_label then
+    svg[#svg + 1] = text_element(PLOT_WIDTH / 2, PLOT_HEIGHT + 42, options.x_label, 80, centred)
+  end
   if not options.y_label then return left end
   svg[#svg + 1] = text_element(-PLOT_HEIGHT / 2, -left - 8, options.y_label, 52, centred .. ' transform="rotate(-90)"')
   return left + 24

@@ -1,0 +1,135 @@
+--- Matrix products and convolutions.
+local Tensor = require("dl.tensor")
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local ffi = require("ffi")
+local native = require("dl.native")
+local op = require("dl.signature")
+
+local C, call = native.C, native.call
+
+---@param x ffi.cdata*
+---@return string
+local function shape_text(x)
+  local text = C.dlr_shape_text(x)
+  return ffi.string(text.text)
+end
+
+--- Defines a function and a method: matmul, for operands with the given numbers of dimensions.
+---@param name string
+---@param other string the second argument's name
+---@param left_dims integer
+---@param right_dims integer
+---@param multiply? fun(a: ffi.cdata*, b: ffi.cdata*): any replaces matmul
+local function define_product(name, other, left_dims, right_dims, multiply)
+  dl[name] = op(("%s(input: tensor, %s: tensor)"):format(name, other), function(a, b)
+    if C.dlr_ndim(a) ~= left_dims or C.dlr_ndim(b) ~= right_dims then
+      local message = "%s: expected operands of %d and %d dimensions, got %s and %s"
+      errors.raise(message, name, left_dims, right_dims, shape_text(a), shape_text(b))
+    end
+    if multiply then
+      return multiply(a, b)
+    end
+    return call(C.dlr_matmul, a, b)
+  end)
+  Tensor[name] = dl[name]
+end
+
+dl.matmul = op("matmul(input: tensor, other: tensor)", function(a, b)
+  return call(C.dlr_matmul, a, b)
+end)
+Tensor.matmul = dl.matmul
+
+define_product("mm", "mat2", 2, 2)
+define_product("mv", "vec", 2, 1)
+define_product("dot", "tensor", 1, 1)
+define_product("bmm", "mat2", 3, 3, function(a, b)
+  if C.dlr_shape(a)[0] ~= C.dlr_shape(b)[0] then
+    errors.raise("bmm: expected batches of one size, got %s and %s", shape_text(a), shape_text(b))
+  end
+  return call(C.dlr_matmul, a, b)
+end)
+define_product("outer", "vec2", 1, 1, function(a, b)
+  return call(C.dlr_mul, native.pointer(call(C.dlr_unsqueeze, a, 1)), b)
+end)
+
+dl.linear = op("linear(input: tensor, weight: tensor, bias: tensor?)", function(x, weight, bias)
+  return call(C.dlr_linear, x, weight, bias)
+end)
+
+local options = ffi.new("dlr_conv_options") --[[@as table]]
+options.size = ffi.sizeof("dlr_conv_options")
+
+--- Returns `value` if it is a whole number from `least` up. The engine would take 0 for the default.
+---@param name string
+---@param option string
+---@param value any
+---@param least integer
+---@return integer
+local function checked(name, option, value, least)
+  if type(value) ~= "number" or value % 1 ~= 0 or value < least or value > 2 ^ 53 then
+    errors.raise("%s: expected %s to be a whole number from %d, got %s", name, option, least, tostring(value))
+  end
+  return value
+end
+
+--- Sets a pair in `options` from a number, or a list with one number or one for each axis.
+---@param name string
+---@param axes integer
+---@param option string
+---@param value any
+---@param least integer
+local function set_pair(name, axes, option, value, least)
+  local first, last = value, value
+  if type(value) == "table" then
+    if #value ~= 1 and #value ~= axes then
+      errors.raise("%s: expected %s to be a number or a list of %d, got a list of %d", name, option, axes, #value)
+    end
+    first, last = value[1], value[#value]
+  end
+  options[option][0], options[option][1] = checked(name, option, first, least), checked(name, option, last, least)
+end
+
+--- Fills and returns the shared option struct.
+---@param name string
+---@param axes integer
+---@param stride integer[]
+---@param padding any
+---@param dilation integer[]
+---@param groups integer
+---@param output_padding integer|integer[]
+---@return ffi.cdata*
+local function conv_options(name, axes, stride, padding, dilation, groups, output_padding)
+  local named = type(padding) == "string"
+  if named and padding ~= "same" and padding ~= "valid" then
+    errors.raise('%s: expected padding to be numbers, "same" or "valid", got "%s"', name, padding)
+  end
+  options.same = padding == "same"
+  options.groups = checked(name, "groups", groups, 1)
+  set_pair(name, axes, "stride", stride, 1)
+  set_pair(name, axes, "padding", named and 0 or padding, 0)
+  set_pair(name, axes, "dilation", dilation, 1)
+  set_pair(name, axes, "output_padding", output_padding, 0)
+  return options
+end
+
+for axes, name in ipairs({ "conv1d", "conv2d" }) do
+  local convolve = C["dlr_" .. name]
+  dl[name] = op(
+    name
+      .. "(input: tensor, weight: tensor, bias: tensor?, stride: ints = 1, padding: any = 0, dilation: ints = 1, "
+      .. "groups: int = 1)",
+    function(x, weight, bias, stride, padding, dilation, groups)
+      return call(convolve, x, weight, bias, conv_options(name, axes, stride, padding, dilation, groups, 0))
+    end
+  )
+end
+
+dl.conv_transpose2d = op(
+  "conv_transpose2d(input: tensor, weight: tensor, bias: tensor?, stride: ints = 1, padding: ints = 0, "
+    .. "output_padding: ints = 0, groups: int = 1, dilation: ints = 1)",
+  function(x, weight, bias, stride, padding, output_padding, groups, dilation)
+    local settings = conv_options("conv_transpose2d", 2, stride, padding, dilation, groups, output_padding)
+    return call(C.dlr_conv_transpose2d, x, weight, bias, settings)
+  end
+)

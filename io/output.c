@@ -89,17 +89,20 @@ static void copy_permissions(int descriptor, const struct stat *earlier) {
     fchmod(descriptor, same_group ? mode : (mode & 0707) | (mode & 07) << 3);
 }
 
+static bool may_write(dlr_context *ctx, const char *op, const char *path) {
+    if (dlr_path_usable(ctx, op, path) && dlr_path_kind_of(path) == DLR_PATH_SPECIAL) {
+        dlr_fail(ctx, DLR_ERROR_FILE, "%s: cannot write %s: it is a device, a pipe or a socket, not a file", op, path);
+    }
+    return !dlr_error(ctx);
+}
+
 dlr_status dlr_output_open(dlr_context *ctx, dlr_output *output, const char *op, const char *path) {
     *output = (dlr_output){.op = op, .path = path, .descriptor = -1};
-    if (!dlr_path_usable(ctx, op, path)) return dlr_error_status(ctx);
+    if (!may_write(ctx, op, path)) return dlr_error_status(ctx);
     struct stat earlier;
     bool exists = stat(path, &earlier) == 0;
     int error = exists || errno == ENOENT ? 0 : errno;
     if (exists && S_ISDIR(earlier.st_mode)) error = EISDIR;
-    if (exists && !error && !S_ISREG(earlier.st_mode)) {
-        dlr_fail(ctx, DLR_ERROR_FILE, "%s: cannot write %s: it is a device, a pipe or a socket, not a file", op, path);
-        return DLR_ERROR_FILE;
-    }
     /* A rename would replace a read-only file without asking. */
     if (exists && !error && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) error = errno;
     if (!error) error = follow_links(path, output->target);
@@ -184,7 +187,6 @@ dlr_status dlr_write_file(dlr_context *ctx, const char *path, const void *data, 
 static int append(int descriptor, const char *line, size_t bytes) {
     struct stat earlier;
     if (fstat(descriptor, &earlier) != 0) return errno;
-    if (!S_ISREG(earlier.st_mode)) return ESPIPE;
     char *text = malloc(bytes + 2), last = '\n';
     if (!text) return ENOMEM;
     /* One write, so that lines of different processes do not mix. An unfinished last line is ended first. */
@@ -204,7 +206,7 @@ static int append(int descriptor, const char *line, size_t bytes) {
 
 dlr_status dlr_append_line(dlr_context *ctx, const char *path, const char *line, size_t bytes) {
     if (!line) dlr_fail(ctx, DLR_ERROR_ARGUMENT, "append_line: the line is NULL");
-    if (!dlr_path_usable(ctx, "append_line", path)) return dlr_error_status(ctx);
+    if (!may_write(ctx, "append_line", path)) return dlr_error_status(ctx);
     int descriptor = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
     int error = descriptor < 0 ? errno : append(descriptor, line, bytes);
     if (descriptor >= 0) close(descriptor);

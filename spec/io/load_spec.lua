@@ -71,9 +71,9 @@ describe("dl.io.load", function()
 
   it("refuses every prefix of a file", function()
     local path = samples.path("prefix")
-    for name, stride in pairs({ ["plain.npy"] = 1, ["deflated.npz"] = 1, ["types.safetensors"] = 1, ["types.h5"] = 7 }) do
+    for _, name in ipairs({ "plain.npy", "deflated.npz", "types.safetensors", "types.h5" }) do
       local content = files.read(fixture(name))
-      for length = 1, #content - 1, stride do
+      for length = 1, #content - 1, #content > 5000 and 7 or 1 do
         files.write(path, content:sub(1, length))
         raises(function() dl.io.load(path) end, "cut off")
       end
@@ -85,7 +85,8 @@ describe("dl.io.load", function()
     local megabytes, folder = 32, files.temporary_folder()
     local x = dl.zeros({ megabytes * 256, 1024 })
     for _, extension in ipairs(samples.extensions) do dl.io.save(folder .. "/large" .. extension, x) end
-    files.write(folder .. "/large.fortran", (files.read(folder .. "/large.npy"):gsub("False", "True ", 1):gsub("<", ">", 1)))
+    local fortran_big_endian = files.read(folder .. "/large.npy"):gsub("False", "True ", 1):gsub("<", ">", 1)
+    files.write(folder .. "/other.npy", fortran_big_endian)
     for _, name in ipairs(files.list(folder)) do
       local result = process.dlrun({ "-e", ([[
         local dl = require("dl")
@@ -179,7 +180,8 @@ describe("dl.io.load", function()
     local function file(data, ...) return safetensors("{" .. table.concat({ ... }, ",") .. "}", data) end
 
     it("reads bfloat16, and bools of any byte", function()
-      local loaded = dl.io.load(samples.file(file("\192\63\9", item("x", "", 0, 2, "BF16"), item("b", 1, 2, 3, "BOOL"))))
+      local content = file("\192\63\9", item("x", "", 0, 2, "BF16"), item("b", 1, 2, 3, "BOOL"))
+      local loaded = dl.io.load(samples.file(content))
       assert.same({ "bfloat16", 1.5, 1 }, { loaded.x:dtype(), loaded.x:item(), loaded.b:sum():item() })
     end)
 

@@ -79,7 +79,8 @@ describe("dl.io.save", function()
         dl.io.save(os.getenv("OUT") .. name, tensors, { metadata = { a = "1", b = "2", c = "3" } })
       end]]
     local first, second = files.temporary_folder(), files.temporary_folder()
-    local result = process.shell('OUT=$FIRST "$DLRUN" -e "$SCRIPT" && sleep 1 && OUT=$SECOND TZ=EST5 "$DLRUN" -e "$SCRIPT"',
+    local result = process.shell(
+      'OUT=$FIRST "$DLRUN" -e "$SCRIPT" && sleep 1 && OUT=$SECOND TZ=EST5 "$DLRUN" -e "$SCRIPT"',
       { env = { FIRST = first, SECOND = second, SCRIPT = ("package.path = %q\n%s"):format(package.path, script) } })
     assert.same({ 0, "" }, { result.status, result.stderr })
     for _, extension in ipairs(samples.containers) do

@@ -1,7 +1,7 @@
 /* Convolutions as their definition, summed in double precision. */
 #include "cpu/element.h"
-#include "cpu/images.h"
 #include "cpu/routine.h"
+#include "cpu/windows.h"
 
 /* The position in x that `tap` joins to `position` in y, or -1. */
 static int64_t position_in_x(const dlr_instr *instr, const dlr_view *x, int axis, int64_t position, int64_t tap) {

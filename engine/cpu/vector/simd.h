@@ -92,4 +92,50 @@ DLR_INLINE float v_sum(vfloat value) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+/* Unrolls the loop that follows, whose count is a small constant, so that its arrays live in registers. */
+#define DLR_UNROLLED _Pragma("GCC unroll 16")
+
+/* Transposes a square of DLR_LANES vectors. */
+DLR_INLINE void v_transpose(vfloat *square) {
+#if defined(DLR_NATIVE_AVX512) || defined(DLR_NATIVE_AVX2)
+#ifdef DLR_NATIVE_AVX512
+#define DLR_WIDE(name) _mm512_##name
+#else
+#define DLR_WIDE(name) _mm256_##name
+#endif
+    /* First the 4 by 4 squares within each 128 bits, then those squares as wholes. */
+    vfloat quads[DLR_LANES];
+    DLR_UNROLLED for (int i = 0; i < DLR_LANES; i += 4) {
+        vfloat a = DLR_WIDE(unpacklo_ps)(square[i], square[i + 1]), b = DLR_WIDE(unpackhi_ps)(square[i], square[i + 1]);
+        vfloat c = DLR_WIDE(unpacklo_ps)(square[i + 2], square[i + 3]);
+        vfloat d = DLR_WIDE(unpackhi_ps)(square[i + 2], square[i + 3]);
+        quads[i] = DLR_WIDE(shuffle_ps)(a, c, 0x44);
+        quads[i + 1] = DLR_WIDE(shuffle_ps)(a, c, 0xee);
+        quads[i + 2] = DLR_WIDE(shuffle_ps)(b, d, 0x44);
+        quads[i + 3] = DLR_WIDE(shuffle_ps)(b, d, 0xee);
+    }
+    DLR_UNROLLED for (int i = 0; i < 4; i++) {
+#ifdef DLR_NATIVE_AVX512
+        vfloat a = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
+        vfloat b = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xdd);
+        vfloat c = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0x88);
+        vfloat d = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0xdd);
+        square[i] = _mm512_shuffle_f32x4(a, c, 0x88);
+        square[i + 4] = _mm512_shuffle_f32x4(b, d, 0x88);
+        square[i + 8] = _mm512_shuffle_f32x4(a, c, 0xdd);
+        square[i + 12] = _mm512_shuffle_f32x4(b, d, 0xdd);
+#else
+        square[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+#endif
+    }
+#undef DLR_WIDE
+#else
+    float cells[DLR_LANES][DLR_LANES];
+    memcpy(cells, square, sizeof cells);
+    for (int i = 0; i < DLR_LANES; i++)
+        for (int j = 0; j < DLR_LANES; j++) square[i][j] = cells[j][i];
+#endif
+}
+
 #endif

@@ -1,0 +1,274 @@
+/* Computes the gradient of a product's weight: the forward product with its two lists exchanged, so that taps and
+ * channels are the rows, pixels are the steps, and the target is what gets packed.
+ *
+ * A task sums one slice of the pixels into a dense block of channels and columns. The slices are then added in order.
+ * All of this is cut by shape alone, so the bits do not depend on the number of threads. */
+#include "cpu/vector/product.h"
+
+enum {
+    MAX_STEPS = 256, /* a panel of the packed target stays in the first-level cache */
+    MAX_ROWS = 600,  /* by MAX_COLUMNS: a block, which stays in the second-level cache */
+    MAX_COLUMNS = 128,
+    ROWS = 2 * DLR_TILE_ROWS, /* that pass through all columns together */
+    WANTED_TASKS = 32,
+    LEAST_SLICE = 512 /* pixels */
+};
+
+typedef struct gradient_plan {
+    const dlr_product *product;
+    int64_t channel_block, channel_blocks, column_block, column_blocks, blocks, slices;
+    int64_t rows, pitch; /* a block has `rows` rows of `pitch` floats, and one more for the bias */
+    int64_t steps, strip_size;
+    dlr_source_copy copy;
+    size_t block_bytes, strips_bytes, steps_bytes, thread_bytes;
+    double cost;                          /* of all pixels */
+    char *blocks_memory, *threads_memory; /* there is a block for each thread, or for each task if there are slices */
+} gradient_plan;
+
+/* A source with many channels that is read many times. */
+static bool suits_copy(const dlr_product *product) {
+    return product->tiling == DLR_TILING_OUTER && product->source.channel == 1 && product->channels >= 32 &&
+           product->columns * dlr_tap_count(product) >= 64;
+}
+
+static gradient_plan plan_gradient(const dlr_product *product) {
+    gradient_plan plan = {.product = product, .slices = 1};
+    int64_t taps = dlr_tap_count(product), pixels = dlr_pixel_count(product);
+    plan.channel_block = dlr_even_block(product->channels, MAX_ROWS / taps, 16);
+    plan.channel_blocks = dlr_max64(1, dlr_ceil_div(product->channels, plan.channel_block));
+    plan.column_block = dlr_even_block(product->columns, MAX_COLUMNS, DLR_TILE_COLUMNS);
+    plan.column_blocks = dlr_ceil_div(product->columns, plan.column_block);
+    plan.blocks = dlr_group_count(product) * plan.channel_blocks * plan.column_blocks;
+    while (plan.slices * plan.blocks < WANTED_TASKS && pixels / (2 * plan.slices) >= LEAST_SLICE) plan.slices *= 2;
+
+    int64_t strips = dlr_ceil_div(plan.column_block, DLR_LANES);
+    plan.rows = taps * plan.channel_block;
+    plan.pitch = strips * DLR_LANES;
+    plan.steps = dlr_min64(pixels, MAX_STEPS);
+    plan.strip_size = dlr_strip_size(plan.steps);
+    plan.block_bytes = dlr_padded_bytes((plan.rows + 1) * plan.pitch, sizeof(float));
+    plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
+    plan.steps_bytes = dlr_padded_bytes(plan.steps, sizeof(dlr_offsets));
+    plan.thread_bytes = plan.strips_bytes + 2 * plan.steps_bytes + dlr_padded_bytes(plan.rows, sizeof(dlr_offsets));
+    if (suits_copy(product)) {
+        const dlr_operand *source = &product->source;
+        dlr_lattice items = {.step = {{source->axis[0]}, {source->axis[1]}, {source->image}},
+                             .size = {product->axes[0].sources, product->axes[1].sources, product->images}};
+        plan.copy = dlr_plan_source_copy(product, product->channels, items);
+    }
+    return plan;
+}
+
+/* A task's block and its memory. */
+typedef struct gradient_task {
+    const gradient_plan *plan;
+    int64_t group, channel, channels, column, columns;
+    bool with_bias;
+    float *sums, *strips;
+    dlr_offsets *steps, *items, *rows;
+} gradient_task;
+
+static gradient_task start_task(const gradient_plan *plan, int64_t block, int thread, char *sums) {
+    const dlr_product *product = plan->product;
+    char *memory = plan->threads_memory + (size_t)thread * plan->thread_bytes, *lists = memory + plan->strips_bytes;
+    gradient_task task = {.plan = plan,
+                          .group = block / plan->channel_blocks / plan->column_blocks,
+                          .channel = block % plan->channel_blocks * plan->channel_block,
+                          .column = block / plan->channel_blocks % plan->column_blocks * plan->column_block,
+                          .sums = (float *)sums,
+                          .strips = (float *)memory,
+                          .steps = (dlr_offsets *)lists,
+                          .items = (dlr_offsets *)(lists + plan->steps_bytes),
+                          .rows = (dlr_offsets *)(lists + 2 * plan->steps_bytes)};
+    task.channels = dlr_min64(plan->channel_block, product->channels - task.channel);
+    task.columns = dlr_min64(plan->column_block, product->columns - task.column);
+    task.with_bias = product->bias.data && task.channel == 0;
+    return task;
+}
+
+static float *start_in(const gradient_task *task, const dlr_operand *operand) {
+    return operand->data + dlr_block_offset(task->plan->product, operand, task->group, task->channel, task->column);
+}
+
+/* Adds up the `count` vectors of each strip. */
+static void add_to_bias(const gradient_task *task, int64_t count) {
+    const gradient_plan *plan = task->plan;
+    for (int64_t column = 0; column < task->columns; column += DLR_LANES) {
+        const float *strip = task->strips + column / DLR_LANES * plan->strip_size;
+        vfloat sums[4] = {{0}};
+        int64_t k = 0;
+        for (; k + 4 <= count; k += 4)
+            DLR_UNROLLED for (int i = 0; i < 4; i++) sums[i] += v_load(strip + (k + i) * DLR_LANES);
+        for (; k < count; k++) sums[0] += v_load(strip + k * DLR_LANES);
+        float *total = task->sums + plan->rows * plan->pitch + column;
+        v_store(total, v_load(total) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
+    }
+}
+
+/* The product as it is read: with the strides of the source's copy, if there is one. */
+static dlr_product as_read(const gradient_plan *plan) {
+    dlr_product product = *plan->product;
+    const dlr_offsets *step = plan->copy.items.step;
+    if (plan->copy.lanes)
+        product.source = (dlr_operand){.image = step[2].other, .axis = {step[0].other, step[1].other}};
+    return product;
+}
+
+/* Lists the region's taps and channels, and returns their number. */
+static int64_t list_rows(const gradient_task *task, const dlr_product *product, const dlr_region *region) {
+    dlr_lattice terms = dlr_region_terms(product, region, task->channels, task->channels, task->plan->pitch);
+    int64_t count = dlr_lattice_count(&terms);
+    dlr_list_offsets(&terms, 0, count, task->rows);
+    for (int64_t tap = 0; task->plan->copy.lanes && tap < count; tap += task->channels)
+        for (int64_t c = 0; c < task->channels; c++)
+            task->rows[tap + c].source += dlr_lane_offset(&task->plan->copy, task->channel + c);
+    return count;
+}
+
+/* Lists `count` pixels as the block's steps, and packs the target at them. */
+static void take_pixels(const gradient_task *task, const dlr_lattice *pixels, int64_t first, int64_t count,
+                        dlr_block *block) {
+    const gradient_plan *plan = task->plan;
+    dlr_offsets *steps = task->steps;
+    dlr_list_offsets(pixels, first, count, steps);
+    for (int64_t k = 0; k < count; k++) {
+        task->items[k] = (dlr_offsets){steps[k].other, k * DLR_LANES};
+        steps[k].other = k * DLR_LANES;
+    }
+    int64_t regular = 0, last = DLR_STEP_RUN - 1;
+    while (plan->copy.lanes && regular + last < count &&
+           steps[regular + last].source == steps[regular].source + last * DLR_LANES)
+        regular += DLR_STEP_RUN;
+    block->regular_steps = regular;
+    block->step_count = count;
+    dlr_pack_strips(&(dlr_packing){.matrix = start_in(task, &plan->product->target),
+                                   .strips = task->strips,
+                                   .columns = task->columns,
+                                   .column_stride = plan->product->target.column,
+                                   .strip_size = plan->strip_size,
+                                   .items = task->items,
+                                   .count = count});
+}
+
+/* Adds the region's pixels from `first` to `end`. */
+static void add_pixels(const gradient_task *task, const dlr_region *region, int64_t first, int64_t end) {
+    const gradient_plan *plan = task->plan;
+    const dlr_source_copy *copy = &plan->copy;
+    dlr_product product = as_read(plan);
+    dlr_lattice pixels = dlr_region_pixels(&product, region);
+    if (copy->lanes) /* in the copy's order, which has the images last */
+        pixels = (dlr_lattice){pixels.start,
+                               {pixels.step[1], pixels.step[2], pixels.step[0]},
+                               {pixels.size[1], pixels.size[2], pixels.size[0]}};
+    /* The strips' padding is zero and the block has room for it, so whole vectors can be written. */
+    bool padded = product.tiling == DLR_TILING_OUTER;
+    dlr_block block = {.source =
+                           copy->lanes ? copy->data + task->group * copy->group_size : start_in(task, &product.source),
+                       .strips = task->strips,
+                       .result = task->sums,
+                       .steps = task->steps,
+                       .columns = padded ? dlr_ceil_div(task->columns, DLR_LANES) * DLR_LANES : task->columns,
+                       .strip_size = plan->strip_size,
+                       .source_advance = DLR_LANES,
+                       .accumulate = true};
+    int64_t rows = list_rows(task, &product, region), at_once = dlr_even_block(rows, ROWS, DLR_TILE_ROWS);
+    int64_t most = dlr_min64(dlr_even_block(end - first, plan->steps, DLR_STEP_RUN), plan->steps);
+    for (; first < end; first += most) {
+        take_pixels(task, &pixels, first, dlr_min64(most, end - first), &block);
+        if (task->with_bias) add_to_bias(task, block.step_count);
+        for (int64_t row = 0; row < rows; row += at_once) {
+            block.rows = task->rows + row;
+            block.row_count = dlr_min64(at_once, rows - row);
+            dlr_multiply_block(product.tiling, &block);
+        }
+    }
+}
+
+static void write_block(const gradient_task *task) {
+    const gradient_plan *plan = task->plan;
+    const dlr_product *product = plan->product;
+    dlr_lattice terms = dlr_weight_terms(product, task->channels, plan->pitch);
+    dlr_packing packing = {.matrix = start_in(task, &product->weight),
+                           .strips = task->sums,
+                           .columns = task->columns,
+                           .column_stride = product->weight.column,
+                           .strip_size = DLR_LANES,
+                           .items = task->rows,
+                           .count = dlr_lattice_count(&terms)};
+    dlr_list_offsets(&terms, 0, packing.count, task->rows);
+    dlr_unpack_strips(&packing);
+    if (!task->with_bias) return;
+    float *bias = start_in(task, &product->bias);
+    for (int64_t j = 0; j < task->columns; j++)
+        bias[j * product->bias.column] = task->sums[plan->rows * plan->pitch + j];
+}
+
+static int64_t pixels_in(const dlr_product *product, const dlr_region *region) {
+    return product->images * region->span[0].targets.count * region->span[1].targets.count;
+}
+
+/* Slices are cut by cost, since pixels near the border have fewer taps. */
+static double cost_per_pixel(const dlr_region *region) {
+    return (double)(region->span[0].taps.count * region->span[1].taps.count) + 0.25;
+}
+
+/* How many of a region's pixels lie before a slice, if the earlier regions cost `before`. */
+static int64_t pixels_before(const gradient_plan *plan, const dlr_region *region, double before, int64_t slice) {
+    int64_t count = pixels_in(plan->product, region);
+    double pixels = (plan->cost * (double)slice / (double)plan->slices - before) / cost_per_pixel(region);
+    return slice == plan->slices || pixels >= (double)count ? count
+           : pixels <= 0                                    ? 0
+                                                            : (int64_t)pixels / DLR_STEP_RUN * DLR_STEP_RUN;
+}
+
+static char *block_memory(const gradient_plan *plan, int64_t number) {
+    return plan->blocks_memory + (size_t)number * plan->block_bytes;
+}
+
+static void sum_slice(void *argument, int64_t number, int thread) {
+    const gradient_plan *plan = argument;
+    int64_t slice = number / plan->blocks;
+    gradient_task task =
+        start_task(plan, number % plan->blocks, thread, block_memory(plan, plan->slices > 1 ? number : thread));
+    memset(task.sums, 0, plan->block_bytes);
+    double before = 0;
+    for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
+        int64_t first = pixels_before(plan, &region, before, slice),
+                end = pixels_before(plan, &region, before, slice + 1);
+        if (first < end) add_pixels(&task, &region, first, end);
+        before += (double)pixels_in(plan->product, &region) * cost_per_pixel(&region);
+    }
+    if (plan->slices == 1) write_block(&task);
+}
+
+static void add_slices(void *argument, int64_t block, int thread) {
+    const gradient_plan *plan = argument;
+    gradient_task task = start_task(plan, block, thread, block_memory(plan, block));
+    for (int64_t slice = 1; slice < plan->slices; slice++) {
+        const float *part = (const float *)block_memory(plan, slice * plan->blocks + block);
+        for (int64_t i = 0, count = (plan->rows + 1) * plan->pitch; i < count; i += DLR_LANES)
+            v_store(task.sums + i, v_load(task.sums + i) + v_load(part + i));
+    }
+    write_block(&task);
+}
+
+static size_t bytes_of_blocks(const gradient_plan *plan, int threads) {
+    return (size_t)(plan->slices > 1 ? plan->slices * plan->blocks : threads) * plan->block_bytes;
+}
+
+size_t dlr_gradient_workspace(const dlr_product *product, int threads) {
+    gradient_plan plan = plan_gradient(product);
+    return plan.copy.bytes + bytes_of_blocks(&plan, threads) + (size_t)threads * plan.thread_bytes;
+}
+
+void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
+    gradient_plan plan = plan_gradient(product);
+    dlr_copy_source(&plan.copy, job);
+    plan.blocks_memory = (char *)job->workspace + plan.copy.bytes;
+    plan.threads_memory = plan.blocks_memory + bytes_of_blocks(&plan, job->threads);
+    for (dlr_region region = {0}; dlr_next_region(product->axes, &region);)
+        plan.cost += (double)pixels_in(product, &region) * cost_per_pixel(&region);
+    double work = dlr_product_work(product);
+    dlr_share_work(job, work, plan.slices * plan.blocks, sum_slice, &plan);
+    if (plan.slices > 1) dlr_share_work(job, work, plan.blocks, add_slices, &plan);
+}

@@ -1,0 +1,74 @@
+/* The register tiles that all products run on, and the packing of their right-hand factor.
+ *
+ * A block is a matrix product whose rows and summation steps are given as lists of offsets:
+ *
+ *     result[row.other + column] = the sum over the steps of source[row.source + step.source] * factor(step, column)
+ *
+ * The lists absorb strides, transposes, padding and dilation, so the source is read where it lies. The factor is packed
+ * into strips of DLR_LANES columns, padded with zeros, and step.other is the offset of a step's vector in each strip.
+ */
+#ifndef DLR_CPU_VECTOR_TILES_H
+#define DLR_CPU_VECTOR_TILES_H
+
+#include "cpu/vector/simd.h"
+#include "cpu/windows.h"
+
+/* Every tile's height divides DLR_TILE_ROWS. */
+enum { DLR_TILE_ROWS = 24, DLR_STEP_RUN = 8, DLR_TILE_COLUMNS = DLR_REGISTERS / 8 * DLR_LANES };
+
+typedef enum dlr_tiling {
+    /* Vectors run along the columns, and each source value is broadcast. */
+    DLR_TILING_OUTER,
+    /* The same, but each column has its own source, one element further on: depthwise convolutions. */
+    DLR_TILING_LANEWISE,
+    /* For few columns. Vectors run along the sum: a step covers DLR_LANES adjacent source values, and each column has
+     * a strip of its own. */
+    DLR_TILING_DOT
+} dlr_tiling;
+
+typedef struct dlr_block {
+    const float *source, *strips;
+    float *result;
+    const dlr_offsets *rows, *steps;
+    int64_t row_count, step_count, columns, strip_size;
+
+    /* Only for DLR_TILING_OUTER, and optional: the first `regular_steps` come in runs of DLR_STEP_RUN, along which the
+     * strips are read in order and the source advances by `source_advance`, 1 or DLR_LANES. */
+    int64_t regular_steps, source_advance;
+
+    bool accumulate;   /* adds to the result */
+    const float *bias; /* or NULL */
+    int64_t bias_stride;
+    dlr_epilogue epilogue;
+    const float *gate; /* laid out as the result */
+
+    /* Only for DLR_TILING_DOT. */
+    int64_t short_steps, short_length; /* the last steps cover fewer values */
+    int64_t column_stride;             /* of the result */
+    bool bias_by_row;                  /* the bias is indexed by row.other */
+} dlr_block;
+
+#define dlr_multiply_block DLR_ON_PATH(dlr_multiply_block)
+void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block);
+
+/* The floats of a strip. The number of vectors is odd, so that strips start on different cache sets. */
+static inline int64_t dlr_strip_size(int64_t steps) { return (steps | 1) * DLR_LANES; }
+
+/* Rounds up to whole cache lines. */
+static inline size_t dlr_padded_bytes(int64_t count, size_t size) { return ((size_t)count * size + 63) / 64 * 64; }
+
+/* A matrix and its strips. Row `item` starts at item.source in the matrix and at item.other in every strip. Rows that
+ * are adjacent in the matrix should follow each other in the list, so that they can be transposed in squares. */
+typedef struct dlr_packing {
+    float *matrix, *strips;
+    int64_t columns, column_stride, strip_size;
+    const dlr_offsets *items;
+    int64_t count;
+} dlr_packing;
+
+#define dlr_pack_strips DLR_ON_PATH(dlr_pack_strips)
+void dlr_pack_strips(const dlr_packing *packing);
+#define dlr_unpack_strips DLR_ON_PATH(dlr_unpack_strips)
+void dlr_unpack_strips(const dlr_packing *packing);
+
+#endif

@@ -97,9 +97,13 @@ dlr_status dlr_file_metadata(dlr_context *ctx, dlr_file *file, const dlr_metadat
     return DLR_OK;
 }
 
+typedef struct name_list {
+    char text[480];
+} name_list;
+
 /* As many names as fit in a message. */
-static dlr_text names_text(const dlr_file *file) {
-    dlr_text names = {"no entries"};
+static name_list names_text(const dlr_file *file) {
+    name_list names = {"no entries"};
     size_t length = 0, shown = 0, room = sizeof names.text - 40;
     for (; shown < file->count; shown++) {
         const char *name = file->entries[shown].about.name;

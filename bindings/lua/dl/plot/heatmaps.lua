@@ -13,7 +13,7 @@ local values = require("dl.plot.values")
 local OP = "plot.heatmaps"
 --- Small maps are enlarged by whole factors to about SIDE pixels, and thin ones stretched to at least LEAST_SIDE.
 local SIDE, LEAST_SIDE, MAX_SIDE, MAX_PIXELS, MAX_COLUMNS = 320, 96, 16384, 2 ^ 28, 4
-local MARGIN, GAP, BAR_WIDTH, TICK_LENGTH = 16, 8, 14, 4
+local MARGIN, GAP, BAR_WIDTH, TICK_LENGTH = 16, 8, 14, 5
 local LINE = 2 * font.HEIGHT + GAP
 local WHITE, INK, GREY, MAGENTA, FIRST_SHADE = 0, 1, 2, 3, 4
 
@@ -105,7 +105,7 @@ end
 ---@param map dl.plot.Map
 ---@return integer
 local function bar_room(map)
-  return GAP + BAR_WIDTH + 2 * TICK_LENGTH + map.ticks_width + (map.panel.label and LINE or 0)
+  return 2 * GAP + BAR_WIDTH + map.ticks_width + (map.panel.label and LINE or 0)
 end
 
 --- Writes a line about `middle`, within `room` pixels from `start`: in small letters, then cut short, if it must.
@@ -184,10 +184,11 @@ local function draw_bar(canvas, map, shades, x, y)
     canvas:fill(x, bottom - step, BAR_WIDTH, 1, shades.first + math.floor(step / span * (shades.count - 1) + 0.5))
   end
   canvas:frame(x, y, BAR_WIDTH, map.height, INK)
-  local labels = x + BAR_WIDTH + 2 * TICK_LENGTH
+  local labels = x + BAR_WIDTH + GAP
   for _, tick in ipairs(map.ticks) do
     local row = bottom - math.floor((tick.value - map.low) / (map.high - map.low) * span + 0.5)
-    canvas:fill(x + BAR_WIDTH, row, TICK_LENGTH + 1, 1, INK)
+    -- Ticks point inwards: next to a label they would read as a minus sign.
+    canvas:fill(x + BAR_WIDTH - TICK_LENGTH, row, TICK_LENGTH, 1, INK)
     canvas:write(labels, row - 7, text.characters(tick.label, 30), 2, INK)
   end
   if not map.panel.label then return end

@@ -19,7 +19,7 @@ end
 ---@param decimals integer
 ---@return string
 local function scientific(value, decimals)
-  return (("%." .. decimals .. "e"):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))
+  return (("%%.%de"):format(decimals):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))
 end
 
 --- Up to `most` + 1 multiples of 1, 2 or 5 times a power of ten.
@@ -42,7 +42,7 @@ function ticks.linear(low, high, most, least_step)
     if magnitude >= 6 or magnitude < -3 then
       label = value == 0 and "0" or scientific(value, magnitude - power)
     else
-      label = ("%." .. math.max(0, -power) .. "f"):format(value)
+      label = ("%%.%df"):format(math.max(0, -power)):format(value)
     end
     list[#list + 1] = { value = value, label = label }
   end

@@ -23,6 +23,8 @@ DLR_API dlr_tensor *dlr_randperm(dlr_context *ctx, int64_t count);
 
 /* These check their argument's values, so in a planned step they run what is pending. */
 
+/* Normal values; `mean` and `std` broadcast, and either may be a dlr_number(). They get no gradient. */
+DLR_API dlr_tensor *dlr_normal(dlr_context *ctx, dlr_tensor *mean, dlr_tensor *std);
 /* 1 with each element's probability, else 0. */
 DLR_API dlr_tensor *dlr_bernoulli(dlr_context *ctx, dlr_tensor *probabilities);
 /* Draws `count` int64 categories from `weights` [categories], or from each row of [rows, categories]. The weights are

@@ -81,8 +81,7 @@ dlr_tensor *dlr_randperm(dlr_context *ctx, int64_t count) {
 
 static bool check_values(dlr_context *ctx, const char *name, const char *role, dlr_tensor *x, double most,
                          const char *rule) {
-    if (!dlr_check_float(ctx, name, role, x)) return false;
-    if (dlr_numel(x) == 0) return true;
+    if (dlr_failed(ctx) || dlr_numel(x) == 0) return !dlr_failed(ctx);
     double low = dlr_item(ctx, dlr_amin(ctx, x, NULL, 0, false)),
            high = dlr_item(ctx, dlr_amax(ctx, x, NULL, 0, false));
     if (!(low >= 0 && high <= most))
@@ -90,10 +89,28 @@ static bool check_values(dlr_context *ctx, const char *name, const char *role, d
     return !dlr_failed(ctx);
 }
 
+dlr_tensor *dlr_normal(dlr_context *ctx, dlr_tensor *mean, dlr_tensor *std) {
+    const char *name = "normal";
+    dlr_tensor *parameters[] = {mean, std};
+    int64_t shape[DLR_MAX_DIMS];
+    int ndim;
+    if (!DLR_GIVEN(ctx, name, mean, std) || !dlr_broadcast_shape(ctx, name, parameters, 2, shape, &ndim)) return NULL;
+    dlr_dtype dtype = dlr_result_type(parameters, 2);
+    bool tracking = dlr_set_grad_enabled(ctx, false);
+    generator state = remember(ctx);
+    check_values(ctx, name, "std", std, INFINITY, "at least 0");
+    dlr_tensor *y = dlr_new(ctx, name, dlr_is_float(dtype) ? dtype : DLR_FLOAT32, shape, ndim);
+    y = dlr_add_(ctx, dlr_mul_(ctx, dlr_normal_(ctx, y, 0, 1), std), mean);
+    dlr_set_grad_enabled(ctx, tracking);
+    return restore_if_failed(ctx, state, y);
+}
+
 dlr_tensor *dlr_bernoulli(dlr_context *ctx, dlr_tensor *probabilities) {
     const char *name = "bernoulli";
     dlr_tensor *p = DLR_GIVEN(ctx, name, probabilities) ? dlr_detach(ctx, probabilities) : NULL;
-    if (!p || !check_values(ctx, name, "probabilities", p, 1, "in [0, 1]")) return NULL;
+    if (!p || !dlr_check_float(ctx, name, "probabilities", p) ||
+        !check_values(ctx, name, "probabilities", p, 1, "in [0, 1]"))
+        return NULL;
     generator state = remember(ctx);
     dlr_tensor *below = dlr_lt(ctx, unit_draws(ctx, name, p->shape, p->ndim), p);
     return restore_if_failed(ctx, state, dlr_cast(ctx, below, p->dtype));
@@ -133,7 +150,9 @@ dlr_tensor *dlr_multinomial(dlr_context *ctx, dlr_tensor *weights, int64_t count
     if (count < 1)
         return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s: num_samples must be at least 1, but is %" PRId64, name, count);
     dlr_tensor *w = dlr_detach(ctx, weights);
-    if (!w || !check_values(ctx, name, "weights", w, DBL_MAX, "finite and not negative")) return NULL;
+    if (!w || !dlr_check_float(ctx, name, "weights", w) ||
+        !check_values(ctx, name, "weights", w, DBL_MAX, "finite and not negative"))
+        return NULL;
     dlr_tensor *possible = dlr_sum(ctx, dlr_gt(ctx, w, dlr_number(ctx, 0)), &last, 1, false);
     double fewest = dlr_item(ctx, dlr_amin(ctx, possible, NULL, 0, false));
     if (!(fewest >= (replacement ? 1 : (double)count)))

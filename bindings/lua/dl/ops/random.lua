@@ -1,0 +1,147 @@
+--- Random tensors and the generator's state.
+local Tensor = require("dl.tensor")
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local ffi = require("ffi")
+local native = require("dl.native")
+local op = require("dl.signature")
+
+local C, call = native.C, native.call
+
+-- The generator
+
+---@return ffi.cdata* state the seed and the count of draws
+local function generator_state()
+  local state = ffi.new("uint64_t[2]")
+  C.dlr_get_random_state(native.ctx, state, state + 1)
+  return state
+end
+
+dl.manual_seed = op("manual_seed(seed: int)", function(seed) C.dlr_manual_seed(native.ctx, ffi.cast("int64_t", seed)) end)
+
+---@return integer
+function dl.initial_seed()
+  return tonumber(ffi.cast("int64_t", generator_state()[0])) --[[@as integer]]
+end
+
+---@return table state an int64 tensor for dl.set_rng_state
+function dl.get_rng_state() return call(C.dlr_from_data, C.DLR_INT64, ffi.new("int64_t[1]", 2), 1, generator_state()) end
+
+dl.set_rng_state = op("set_rng_state(new_state: tensor)", function(saved)
+  if C.dlr_dtype_of(saved) ~= C.DLR_INT64 or C.dlr_numel(saved) ~= 2 then
+    errors.raise("set_rng_state: expected what dl.get_rng_state() gives, an int64 tensor of 2 elements")
+  end
+  local state = ffi.new("uint64_t[2]")
+  native.run(C.dlr_read, saved, C.DLR_INT64, state, ffi.sizeof(state))
+  C.dlr_set_random_state(native.ctx, state[0], state[1])
+end)
+
+-- Fills
+
+for name, parameters in pairs({
+  uniform_ = "from: number = 0, to: number = 1",
+  normal_ = "mean: number = 0, std: number = 1",
+  bernoulli_ = "p: number = 0.5",
+}) do
+  local fill = C["dlr_" .. name]
+  local write = op(("%s(input: tensor, %s)"):format(name, parameters), function(...) native.run(fill, ...) end)
+  Tensor[name] = function(self, ...)
+    write(self, ...)
+    return self
+  end
+end
+
+-- New tensors
+
+local OPTIONS = "dtype: dtype?, requires_grad: bool = false"
+
+--- Fills the new tensor `x` by a C function with two parameters.
+---@param name string
+---@param x table
+---@param requires_grad boolean
+---@param fill function
+---@param first number
+---@param second number
+---@return table
+local function filled(name, x, requires_grad, fill, first, second)
+  if fill ~= C.dlr_random_ and not x:dtype():find("float") then
+    errors.raise("%s: expected a floating-point type, but got %s; dl.randint gives whole numbers", name, x:dtype())
+  end
+  native.run(fill, native.pointer(x), first, second)
+  return requires_grad and x:requires_grad_() or x
+end
+
+---@param size integer[]
+---@param dtype any
+---@return table
+local function empty(size, dtype) return call(C.dlr_empty, dtype or C.DLR_FLOAT32, native.sizes(size)) end
+
+---@param like ffi.cdata*
+---@param dtype any
+---@return table
+local function zeros_like(like, dtype) return call(C.dlr_full_like, like, dtype or C.dlr_dtype_of(like), 0) end
+
+for name, fill in pairs({ rand = C.dlr_uniform_, randn = C.dlr_normal_ }) do
+  dl[name] = op(("%s(size: ints, %s)"):format(name, OPTIONS), function(size, dtype, requires_grad)
+    return filled(name, empty(size, dtype), requires_grad, fill, 0, 1)
+  end)
+  dl[name .. "_like"] = op(("%s_like(input: tensor, %s)"):format(name, OPTIONS), function(like, dtype, requires_grad)
+    return filled(name .. "_like", zeros_like(like, dtype), requires_grad, fill, 0, 1)
+  end)
+end
+
+local randint = op(
+  ("randint(low: int = 0, high: int, size: ints, %s)"):format(OPTIONS),
+  function(low, high, size, dtype, requires_grad)
+    return filled("randint", empty(size, dtype or C.DLR_INT64), requires_grad, C.dlr_random_, low, high)
+  end
+)
+
+--- randint([low,] high, size)
+---@return table
+function dl.randint(...)
+  local first, second = ...
+  if type(first) == "number" and type(second) == "table" and not rawget(second, "high") then return randint(0, ...) end
+  return randint(...)
+end
+
+dl.randint_like = op(
+  ("randint_like(input: tensor, low: int?, high: int?, %s)"):format(OPTIONS),
+  function(like, low, high, dtype, requires_grad)
+    if not high then low, high = 0, low or errors.raise("randint_like: expected an upper bound") end
+    return filled("randint_like", zeros_like(like, dtype), requires_grad, C.dlr_random_, low or 0, high)
+  end
+)
+
+dl.randperm = op("randperm(n: int, dtype: dtype?)", function(count, dtype)
+  local order = call(C.dlr_randperm, count)
+  return dtype and call(C.dlr_cast, native.pointer(order), dtype) or order
+end)
+
+local normal_of_size = op(
+  ("normal(mean: number, std: number, size: ints, %s)"):format(OPTIONS),
+  function(mean, std, size, dtype, requires_grad)
+    return filled("normal", empty(size, dtype), requires_grad, C.dlr_normal_, mean, std)
+  end
+)
+
+local normal_of_tensors = op("normal(mean: value, std: value)", function(mean, std)
+  return call(C.dlr_normal, mean, std)
+end)
+
+--- normal(mean, std, size) for numbers, or normal(mean, std = 1) if either is a tensor.
+---@param mean number|table
+---@param std? number|table
+---@return table
+function dl.normal(mean, std, ...)
+  if dl.is_tensor(mean) or dl.is_tensor(std) then return normal_of_tensors(mean, std or 1, ...) end
+  return normal_of_size(mean, std, ...)
+end
+
+dl.bernoulli = op("bernoulli(input: tensor)", function(probabilities) return call(C.dlr_bernoulli, probabilities) end)
+Tensor.bernoulli = dl.bernoulli
+
+dl.multinomial = op("multinomial(input: tensor, num_samples: int, replacement: bool = false)", function(...)
+  return call(C.dlr_multinomial, ...)
+end)
+Tensor.multinomial = dl.multinomial

@@ -1,21 +1,39 @@
 /* Copies between a strided matrix and its strips. Both directions share each loop, chosen by a constant. */
 #include "cpu/vector/tiles.h"
 
-/* For adjacent columns: every row is a run of vectors. */
-enum { AHEAD = 6 }; /* rows */
-DLR_INLINE void copy_rows(const dlr_packing *packing, bool pack) {
+enum { ROWS_AT_ONCE = 4, PREFETCHED_FLOATS = 128 };
 
-    int64_t whole = packing->columns / DLR_LANES, rest = packing->columns % DLR_LANES, size = packing->strip_size;
-    float *matrix = packing->matrix, *strips = packing->strips;
-    for (const dlr_offsets *item = packing->items, *end = item + packing->count; item < end; item++) {
-        float *row = matrix + item->source, *strip = strips + item->other;
-        if (pack && end - item > AHEAD)
-            for (int64_t j = 0; j < packing->columns; j += 16) __builtin_prefetch(matrix + item[AHEAD].source + j);
-        for (int64_t s = 0; s < whole; s++, row += DLR_LANES, strip += size)
-            v_store(pack ? strip : row, v_load(pack ? row : strip));
-        if (rest && pack) v_store(strip, v_load_some(row, rest));
-        if (rest && !pack) v_store_some(row, v_load(strip), rest);
+/* For adjacent columns: each of `count` rows is a run of vectors. */
+DLR_INLINE void copy_some_rows(const dlr_packing *packing, const dlr_offsets *item, int count, bool pack) {
+    int64_t rest = packing->columns % DLR_LANES, whole = packing->columns - rest, size = packing->strip_size;
+    float *row[ROWS_AT_ONCE], *strip[ROWS_AT_ONCE];
+    DLR_UNROLLED for (int i = 0; i < count; i++) {
+        row[i] = packing->matrix + item[i].source;
+        strip[i] = packing->strips + item[i].other;
     }
+    int64_t at = 0;
+    for (int64_t j = 0; j < whole; j += DLR_LANES, at += size) {
+        DLR_UNROLLED for (int i = 0; i < count; i++)
+            v_store(pack ? strip[i] + at : row[i] + j, v_load(pack ? row[i] + j : strip[i] + at));
+    }
+    for (int i = 0; rest && i < count; i++) {
+        if (pack)
+            v_store(strip[i] + at, v_load_some(row[i] + whole, rest));
+        else
+            v_store_some(row[i] + whole, v_load(strip[i] + at), rest);
+    }
+}
+
+/* Takes several rows at once, so that each visit to a strip covers whole cache lines. */
+DLR_INLINE void copy_rows(const dlr_packing *packing, bool pack) {
+    const dlr_offsets *item = packing->items, *end = item + packing->count;
+    int64_t ahead = pack ? dlr_min64(packing->columns, PREFETCHED_FLOATS) : 0;
+    for (; end - item >= ROWS_AT_ONCE; item += ROWS_AT_ONCE) {
+        for (int i = 2 * ROWS_AT_ONCE; i < 3 * ROWS_AT_ONCE && i < end - item; i++)
+            for (int64_t j = 0; j < ahead; j += 16) __builtin_prefetch(packing->matrix + item[i].source + j);
+        copy_some_rows(packing, item, ROWS_AT_ONCE, pack);
+    }
+    for (; item < end; item++) copy_some_rows(packing, item, 1, pack);
 }
 
 /* `count` rows that are adjacent in the matrix, by `columns`; both are at most DLR_LANES. */

@@ -82,6 +82,9 @@ static inline int64_t dlr_pixel_count(const dlr_product *product) {
     return product->images * product->axes[0].targets * product->axes[1].targets;
 }
 
+/* Less work than this, some microseconds of it, stays on one thread. */
+enum { DLR_LEAST_SHARED_WORK = 20000 };
+
 /* Vector multiply-adds, roughly. */
 static inline double dlr_product_work(const dlr_product *product) {
     return (double)dlr_group_count(product) * (double)dlr_pixel_count(product) *
@@ -106,6 +109,10 @@ static inline int64_t dlr_even_block(int64_t count, int64_t limit, int64_t unit)
     if (limit < unit) unit = 1;
     return dlr_ceil_div(dlr_ceil_div(count, dlr_ceil_div(count, dlr_max64(limit, 1))), unit) * unit;
 }
+
+/* Rows pass through all columns of a block in batches, which stay in cache meanwhile. */
+enum { DLR_BATCH_ROWS = 2 * DLR_TILE_ROWS, DLR_MAX_BATCH_ROWS = 3 * DLR_TILE_ROWS };
+static inline int64_t dlr_next_batch(int64_t left) { return left <= DLR_MAX_BATCH_ROWS ? left : DLR_BATCH_ROWS; }
 
 /* A region's pixels: where their first tap is in the source, and where they are in the target. */
 static inline dlr_lattice dlr_region_pixels(const dlr_product *product, const dlr_region *region) {
@@ -150,7 +157,7 @@ static inline dlr_lattice dlr_weight_terms(const dlr_product *product, int64_t c
 
 /* As dlr_parallel(), unless there is too little work to be worth sharing. */
 static inline void dlr_share_work(dlr_cpu_job *job, double work, int64_t count, dlr_task task, void *argument) {
-    if (work >= 20000)
+    if (work >= DLR_LEAST_SHARED_WORK)
         dlr_parallel(job->pool, count, task, argument);
     else
         for (int64_t i = 0; i < count; i++) task(argument, i, 0);

@@ -7,7 +7,7 @@
 enum {
     MAX_STEPS = 1200,          /* long sums spare the tiles their starts and ends */
     PACKED_FLOATS = 56 * 1024, /* under half of a small second-level cache */
-    ROWS = 2 * DLR_TILE_ROWS   /* that pass through all columns together */
+    FEW_PIXELS = 16
 };
 
 typedef struct forward_plan {
@@ -25,7 +25,7 @@ static void cut_for_threads(forward_plan *plan, int threads) {
     const dlr_product *product = plan->product;
     int64_t groups = dlr_group_count(product), pixels = dlr_pixel_count(product);
     double work = dlr_product_work(product);
-    int64_t wanted = work < 20000 ? 1 : work < 4e6 * threads ? threads : 4 * threads;
+    int64_t wanted = work < DLR_LEAST_SHARED_WORK ? 1 : work < 4e6 * threads ? threads : 4 * threads;
     if (threads == 1 || groups * plan->column_blocks >= 4 * wanted || groups * plan->column_blocks % wanted == 0)
         return;
 
@@ -50,6 +50,16 @@ static bool suits_copy(const dlr_product *product) {
            product->columns >= 128;
 }
 
+static int64_t most_steps(const forward_plan *plan) {
+    const dlr_product *product = plan->product;
+    if (product->tiling == DLR_TILING_DOT) return MAX_STEPS;
+    /* With few pixels the time goes into reading the weight, which is fastest in a few long rows. */
+    if (dlr_pixel_count(product) <= FEW_PIXELS && product->weight.column == 1)
+        return dlr_min64(48 * dlr_tap_count(product), MAX_STEPS);
+    /* Every step of a source whose channels lie apart takes a cache line of its own. */
+    return product->source.channel > 1 && !plan->copy.lanes ? 256 : MAX_STEPS;
+}
+
 static forward_plan plan_forward(const dlr_product *product, int threads) {
     forward_plan plan = {.product = product, .shares = 1};
     bool dots = product->tiling == DLR_TILING_DOT;
@@ -59,7 +69,7 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
         plan.copy = dlr_plan_source_copy(product, product->images, channels);
     }
     plan.channel_block =
-        dlr_even_block(product->channels, dlr_max64(MAX_STEPS / taps, 1) * per_step, dots ? DLR_LANES : 16);
+        dlr_even_block(product->channels, dlr_max64(most_steps(&plan) / taps, 1) * per_step, dots ? DLR_LANES : 16);
     plan.steps = taps * dlr_ceil_div(plan.channel_block, per_step);
     plan.strip_size = dlr_strip_size(plan.steps);
     int64_t widest = dlr_max64(PACKED_FLOATS / plan.steps, DLR_TILE_COLUMNS);
@@ -70,7 +80,8 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
     int64_t strips = dots ? plan.column_block : dlr_ceil_div(plan.column_block, DLR_LANES);
     plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
     plan.steps_bytes = dlr_padded_bytes(plan.steps, sizeof(dlr_offsets));
-    plan.thread_bytes = plan.strips_bytes + plan.steps_bytes + dlr_padded_bytes(ROWS, sizeof(dlr_offsets));
+    plan.thread_bytes =
+        plan.strips_bytes + plan.steps_bytes + dlr_padded_bytes(DLR_MAX_BATCH_ROWS, sizeof(dlr_offsets));
     return plan;
 }
 
@@ -143,8 +154,8 @@ static void multiply_regions(forward_task *task) {
         int64_t first = count * task->share / plan->shares, end = count * (task->share + 1) / plan->shares;
         if (first == end) continue;
         list_steps(task, &region);
-        for (int64_t rows = dlr_even_block(end - first, ROWS, DLR_TILE_ROWS); first < end; first += rows) {
-            task->block.row_count = dlr_min64(rows, end - first);
+        for (; first < end; first += task->block.row_count) {
+            task->block.row_count = dlr_next_batch(end - first);
             dlr_list_offsets(&pixels, first, task->block.row_count, task->rows);
             for (int64_t i = 0; plan->copy.lanes && i < task->block.row_count; i++)
                 task->rows[i].source = dlr_lane_offset(&plan->copy, first + i);

@@ -2,14 +2,13 @@
  * channels are the rows, pixels are the steps, and the target is what gets packed.
  *
  * A task sums one slice of the pixels into a dense block of channels and columns. The slices are then added in order.
- * All of this is cut by shape alone, so the bits do not depend on the number of threads. */
+ * Slices are cut by shape alone, so the bits do not depend on the number of threads. */
 #include "cpu/vector/product.h"
 
 enum {
     MAX_STEPS = 256, /* a panel of the packed target stays in the first-level cache */
     MAX_ROWS = 600,  /* by MAX_COLUMNS: a block, which stays in the second-level cache */
     MAX_COLUMNS = 128,
-    ROWS = 2 * DLR_TILE_ROWS, /* that pass through all columns together */
     WANTED_TASKS = 32,
     LEAST_SLICE = 512 /* pixels */
 };
@@ -20,6 +19,7 @@ typedef struct gradient_plan {
     int64_t rows, pitch; /* a block has `rows` rows of `pitch` floats, and one more for the bias */
     int64_t steps, strip_size;
     dlr_source_copy copy;
+    bool in_place; /* the target is not packed: its pixels are close, and few rows would share the cost */
     size_t block_bytes, strips_bytes, steps_bytes, thread_bytes;
     double cost;                          /* of all pixels */
     char *blocks_memory, *threads_memory; /* there is a block for each thread, or for each task if there are slices */
@@ -31,31 +31,58 @@ static bool suits_copy(const dlr_product *product) {
            product->columns * dlr_tap_count(product) >= 64;
 }
 
-static gradient_plan plan_gradient(const dlr_product *product) {
+static void cut_into_blocks(gradient_plan *plan, int64_t most_channels, int64_t most_columns) {
+    const dlr_product *product = plan->product;
+    plan->channel_block = dlr_even_block(product->channels, most_channels, 16);
+    plan->channel_blocks = dlr_max64(1, dlr_ceil_div(product->channels, plan->channel_block));
+    plan->column_block = dlr_even_block(product->columns, most_columns, DLR_TILE_COLUMNS);
+    plan->column_blocks = dlr_ceil_div(product->columns, plan->column_block);
+    plan->blocks = dlr_group_count(product) * plan->channel_blocks * plan->column_blocks;
+    plan->rows = dlr_tap_count(product) * plan->channel_block;
+}
+
+/* Smaller blocks change no sum, so they may follow the number of threads. */
+static void cut_for_threads(gradient_plan *plan, int threads) {
+    if (dlr_product_work(plan->product) < DLR_LEAST_SHARED_WORK) return;
+    while (plan->slices * plan->blocks % threads != 0 && plan->slices * plan->blocks < 4 * threads) {
+        if (plan->channel_block >= 32 && plan->rows > plan->column_block)
+            cut_into_blocks(plan, plan->channel_block / 32 * 16, plan->column_block);
+        else if (plan->column_block >= 2 * DLR_TILE_COLUMNS)
+            cut_into_blocks(plan, plan->channel_block, plan->column_block / 2 / DLR_TILE_COLUMNS * DLR_TILE_COLUMNS);
+        else
+            return;
+    }
+}
+
+/* Decides how the source and the target are read, and how many pixels at a time. */
+static void plan_reading(gradient_plan *plan) {
+    const dlr_product *product = plan->product;
+    if (suits_copy(product)) {
+        const dlr_operand *source = &product->source;
+        dlr_lattice items = {.step = {{source->axis[0]}, {source->axis[1]}, {source->image}},
+                             .size = {product->axes[0].sources, product->axes[1].sources, product->images}};
+        plan->copy = dlr_plan_source_copy(product, product->channels, items);
+    }
+    int64_t apart = product->axes[1].targets > 1 ? product->target.axis[1] : product->target.image;
+    plan->in_place = !plan->copy.lanes && product->target.column == 1 && apart <= (plan->rows <= 64 ? 128 : 32);
+    plan->steps = dlr_min64(dlr_pixel_count(product), plan->in_place && apart > 32 ? MAX_STEPS / 2 : MAX_STEPS);
+}
+
+static gradient_plan plan_gradient(const dlr_product *product, int threads) {
     gradient_plan plan = {.product = product, .slices = 1};
-    int64_t taps = dlr_tap_count(product), pixels = dlr_pixel_count(product);
-    plan.channel_block = dlr_even_block(product->channels, MAX_ROWS / taps, 16);
-    plan.channel_blocks = dlr_max64(1, dlr_ceil_div(product->channels, plan.channel_block));
-    plan.column_block = dlr_even_block(product->columns, MAX_COLUMNS, DLR_TILE_COLUMNS);
-    plan.column_blocks = dlr_ceil_div(product->columns, plan.column_block);
-    plan.blocks = dlr_group_count(product) * plan.channel_blocks * plan.column_blocks;
-    while (plan.slices * plan.blocks < WANTED_TASKS && pixels / (2 * plan.slices) >= LEAST_SLICE) plan.slices *= 2;
+    cut_into_blocks(&plan, MAX_ROWS / dlr_tap_count(product), MAX_COLUMNS);
+    while (plan.slices * plan.blocks < WANTED_TASKS && dlr_pixel_count(product) / (2 * plan.slices) >= LEAST_SLICE)
+        plan.slices *= 2;
+    plan_reading(&plan);
+    cut_for_threads(&plan, threads);
 
     int64_t strips = dlr_ceil_div(plan.column_block, DLR_LANES);
-    plan.rows = taps * plan.channel_block;
     plan.pitch = strips * DLR_LANES;
-    plan.steps = dlr_min64(pixels, MAX_STEPS);
     plan.strip_size = dlr_strip_size(plan.steps);
     plan.block_bytes = dlr_padded_bytes((plan.rows + 1) * plan.pitch, sizeof(float));
     plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
     plan.steps_bytes = dlr_padded_bytes(plan.steps, sizeof(dlr_offsets));
     plan.thread_bytes = plan.strips_bytes + 2 * plan.steps_bytes + dlr_padded_bytes(plan.rows, sizeof(dlr_offsets));
-    if (suits_copy(product)) {
-        const dlr_operand *source = &product->source;
-        dlr_lattice items = {.step = {{source->axis[0]}, {source->axis[1]}, {source->image}},
-                             .size = {product->axes[0].sources, product->axes[1].sources, product->images}};
-        plan.copy = dlr_plan_source_copy(product, product->channels, items);
-    }
     return plan;
 }
 
@@ -90,16 +117,17 @@ static float *start_in(const gradient_task *task, const dlr_operand *operand) {
     return operand->data + dlr_block_offset(task->plan->product, operand, task->group, task->channel, task->column);
 }
 
-/* Adds up the `count` vectors of each strip. */
-static void add_to_bias(const gradient_task *task, int64_t count) {
+/* Adds up the target's values at the block's steps. */
+static void add_to_bias(const gradient_task *task, const dlr_block *block) {
     const gradient_plan *plan = task->plan;
     for (int64_t column = 0; column < task->columns; column += DLR_LANES) {
-        const float *strip = task->strips + column / DLR_LANES * plan->strip_size;
+        const float *strip = block->strips + column / DLR_LANES * block->strip_size;
+        const dlr_offsets *step = block->steps, *end = step + block->step_count;
         vfloat sums[4] = {{0}};
-        int64_t k = 0;
-        for (; k + 4 <= count; k += 4)
-            DLR_UNROLLED for (int i = 0; i < 4; i++) sums[i] += v_load(strip + (k + i) * DLR_LANES);
-        for (; k < count; k++) sums[0] += v_load(strip + k * DLR_LANES);
+        for (; end - step >= 4; step += 4) {
+            DLR_UNROLLED for (int i = 0; i < 4; i++) sums[i] += v_load(strip + step[i].other);
+        }
+        for (; step < end; step++) sums[0] += v_load(strip + step->other);
         float *total = task->sums + plan->rows * plan->pitch + column;
         v_store(total, v_load(total) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
     }
@@ -125,12 +153,30 @@ static int64_t list_rows(const gradient_task *task, const dlr_product *product, 
     return count;
 }
 
-/* Lists `count` pixels as the block's steps, and packs the target at them. */
+/* Whether whole vectors at these steps stay inside the target. What they read past the last column is never used. */
+static bool vectors_fit(const gradient_task *task, const dlr_offsets *steps, int64_t count) {
+    const dlr_product *product = task->plan->product;
+    int64_t excess = -task->columns & (DLR_LANES - 1), last = (product->images - 1) * product->target.image;
+    for (int axis = 0; axis < 2; axis++) last += (product->axes[axis].targets - 1) * product->target.axis[axis];
+    for (int64_t k = 0; excess && k < count; k++)
+        if (steps[k].other + excess > last) return false;
+    return true;
+}
+
+/* Lists `count` pixels as the block's steps, and gives it the target at them as its strips. */
 static void take_pixels(const gradient_task *task, const dlr_lattice *pixels, int64_t first, int64_t count,
                         dlr_block *block) {
     const gradient_plan *plan = task->plan;
     dlr_offsets *steps = task->steps;
     dlr_list_offsets(pixels, first, count, steps);
+    block->step_count = count;
+    if (plan->in_place && vectors_fit(task, steps, count)) {
+        block->strips = start_in(task, &plan->product->target);
+        block->strip_size = DLR_LANES;
+        return;
+    }
+    block->strips = task->strips;
+    block->strip_size = plan->strip_size;
     for (int64_t k = 0; k < count; k++) {
         task->items[k] = (dlr_offsets){steps[k].other, k * DLR_LANES};
         steps[k].other = k * DLR_LANES;
@@ -140,7 +186,6 @@ static void take_pixels(const gradient_task *task, const dlr_lattice *pixels, in
            steps[regular + last].source == steps[regular].source + last * DLR_LANES)
         regular += DLR_STEP_RUN;
     block->regular_steps = regular;
-    block->step_count = count;
     dlr_pack_strips(&(dlr_packing){.matrix = start_in(task, &plan->product->target),
                                    .strips = task->strips,
                                    .columns = task->columns,
@@ -160,25 +205,23 @@ static void add_pixels(const gradient_task *task, const dlr_region *region, int6
         pixels = (dlr_lattice){pixels.start,
                                {pixels.step[1], pixels.step[2], pixels.step[0]},
                                {pixels.size[1], pixels.size[2], pixels.size[0]}};
-    /* The strips' padding is zero and the block has room for it, so whole vectors can be written. */
+    /* The block has room for whole vectors. */
     bool padded = product.tiling == DLR_TILING_OUTER;
     dlr_block block = {.source =
                            copy->lanes ? copy->data + task->group * copy->group_size : start_in(task, &product.source),
-                       .strips = task->strips,
                        .result = task->sums,
                        .steps = task->steps,
                        .columns = padded ? dlr_ceil_div(task->columns, DLR_LANES) * DLR_LANES : task->columns,
-                       .strip_size = plan->strip_size,
                        .source_advance = DLR_LANES,
                        .accumulate = true};
-    int64_t rows = list_rows(task, &product, region), at_once = dlr_even_block(rows, ROWS, DLR_TILE_ROWS);
+    int64_t rows = list_rows(task, &product, region);
     int64_t most = dlr_min64(dlr_even_block(end - first, plan->steps, DLR_STEP_RUN), plan->steps);
     for (; first < end; first += most) {
         take_pixels(task, &pixels, first, dlr_min64(most, end - first), &block);
-        if (task->with_bias) add_to_bias(task, block.step_count);
-        for (int64_t row = 0; row < rows; row += at_once) {
+        if (task->with_bias) add_to_bias(task, &block);
+        for (int64_t row = 0; row < rows; row += block.row_count) {
             block.rows = task->rows + row;
-            block.row_count = dlr_min64(at_once, rows - row);
+            block.row_count = dlr_next_batch(rows - row);
             dlr_multiply_block(product.tiling, &block);
         }
     }
@@ -257,12 +300,12 @@ static size_t bytes_of_blocks(const gradient_plan *plan, int threads) {
 }
 
 size_t dlr_gradient_workspace(const dlr_product *product, int threads) {
-    gradient_plan plan = plan_gradient(product);
+    gradient_plan plan = plan_gradient(product, threads);
     return plan.copy.bytes + bytes_of_blocks(&plan, threads) + (size_t)threads * plan.thread_bytes;
 }
 
 void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
-    gradient_plan plan = plan_gradient(product);
+    gradient_plan plan = plan_gradient(product, job->threads);
     dlr_copy_source(&plan.copy, job);
     plan.blocks_memory = (char *)job->workspace + plan.copy.bytes;
     plan.threads_memory = plan.blocks_memory + bytes_of_blocks(&plan, job->threads);

@@ -66,8 +66,7 @@ static dlr_product matrix_product(const dlr_instr *instr, bool swapped) {
 }
 
 static bool can_run_forward(const dlr_product *product) {
-    if (product->tiling != DLR_TILING_DOT && product->target.column != 1 && product->columns > 1) return false;
-    return true;
+    return product->tiling == DLR_TILING_DOT || product->target.column == 1 || product->columns == 1;
 }
 
 static dlr_product matmul_product(const dlr_instr *instr) {
@@ -165,13 +164,16 @@ static void run_conv(const dlr_instr *instr, dlr_cpu_job *job) {
 
 /* ---- Weight gradients ---- */
 
-/* Cycles for one group, roughly: packing the target, the tiles, and writing the weight. */
+/* Cycles for one group, roughly: reading the source, packing the target, the tiles, and writing the weight. */
 static double gradient_cost(const dlr_product *product) {
     double terms = (double)dlr_tap_count(product) * (double)product->channels, rows = terms;
     if (product->axes[0].transposed) rows /= (double)(product->axes[0].stride * product->axes[1].stride);
     double strips = (double)dlr_ceil_div(product->columns, DLR_LANES);
-    double per_pixel = (product->target.column == 1 ? 2 : DLR_LANES) + rows * (strips > 1 ? 0.5 : 0.6);
-    return strips * ((double)dlr_pixel_count(product) * per_pixel + terms * (product->weight.column == 1 ? 1 : 4));
+    double per_pixel = (product->target.column == 1 ? 3 : DLR_LANES) + rows * (strips > 1 ? 0.5 : 0.6);
+    double reading = (double)dlr_ceil_div(product->channels, DLR_LANES) * (double)product->images *
+                     (double)product->axes[0].sources * (double)product->axes[1].sources * 2;
+    return reading +
+           strips * ((double)dlr_pixel_count(product) * per_pixel + terms * (product->weight.column == 1 ? 1 : 4));
 }
 
 /* The vectors may run along the channels of y or of x. The bias is the sum of y, so with x it takes a second product,

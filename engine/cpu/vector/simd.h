@@ -92,6 +92,21 @@ DLR_INLINE float v_sum(vfloat value) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+/* Writes the sums of four vectors, for less than four times the cost of one. */
+DLR_INLINE void v_four_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
+#ifdef DLR_NATIVE_AVX2
+    vfloat ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    vfloat cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+    vfloat all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xee);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));
+#else
+    to[0] = v_sum(a);
+    to[1] = v_sum(b);
+    to[2] = v_sum(c);
+    to[3] = v_sum(d);
+#endif
+}
+
 /* Unrolls the loop that follows, whose count is a small constant, so that its arrays live in registers. */
 #define DLR_UNROLLED _Pragma("GCC unroll 16")
 

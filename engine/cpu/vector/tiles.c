@@ -11,6 +11,8 @@ enum { MAX_ROWS = 8, MAX_STRIPS = 3 };
 #define ROWS_FOR(strips) ((strips) == 1 ? 8 : (strips) == 2 ? 6 : 4)
 #endif
 
+enum { SHORT_STEPS = 3 };
+
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
 
@@ -235,6 +237,46 @@ static void multiply_outer(const dlr_block *block) {
     }
 }
 
+DLR_INLINE void short_sum(const dlr_block *block, const float *const *strip, const vfloat *values, int64_t in_strips,
+                          int64_t column, int64_t offset, int64_t lanes, int steps, bool partial) {
+    vfloat sum = block->bias ? load_lanes(block->bias + column, partial, lanes) : (vfloat){0};
+    DLR_UNROLLED for (int k = 0; k < steps; k++) sum += values[k] * v_load(strip[k] + in_strips);
+    if (block->accumulate) sum += load_lanes(block->result + offset, partial, lanes);
+    if (block->epilogue == DLR_THEN_RELU) sum = v_relu(sum);
+    if (block->epilogue == DLR_THEN_GATE) sum = v_gate(sum, load_lanes(block->gate + offset, partial, lanes));
+    if (partial)
+        v_store_some(block->result + offset, sum, lanes);
+    else
+        v_store(block->result + offset, sum);
+}
+
+/* With very few steps the time goes into writing the result, which is fastest row by row. */
+DLR_INLINE void multiply_by_rows(const dlr_block *given, int steps) {
+    const dlr_block block = *given; /* a copy, which no store can change */
+    int64_t rest = block.columns % DLR_LANES, whole = block.columns - rest;
+    const float *strip[SHORT_STEPS];
+    DLR_UNROLLED for (int k = 0; k < steps; k++) strip[k] = block.strips + block.steps[k].other;
+    for (const dlr_offsets *row = block.rows, *end = row + block.row_count; row < end; row++) {
+        vfloat values[SHORT_STEPS];
+        DLR_UNROLLED for (int k = 0; k < steps; k++) values[k] =
+            v_splat(block.source[row->source + block.steps[k].source]);
+        int64_t in_strips = 0, offset = row->other;
+        for (int64_t column = 0; column < whole; column += DLR_LANES, in_strips += block.strip_size)
+            short_sum(&block, strip, values, in_strips, column, offset + column, DLR_LANES, steps, false);
+        if (rest) short_sum(&block, strip, values, in_strips, whole, offset + whole, rest, steps, true);
+    }
+}
+
+static bool multiply_short(const dlr_block *block) {
+    if (block->bias && block->bias_stride != 1) return false;
+    switch (block->step_count) {
+    case 1: multiply_by_rows(block, 1); return true;
+    case 2: multiply_by_rows(block, 2); return true;
+    case 3: multiply_by_rows(block, 3); return true;
+    default: return false;
+    }
+}
+
 static void multiply_lanewise(const dlr_block *block) {
     for (int64_t column = 0; column < block->columns; column += DLR_LANES) {
         panel at;
@@ -259,18 +301,13 @@ DLR_INLINE void dot_steps(const dlr_block *block, const float *const *source, co
     }
 }
 
-/* Writes the `count` rows of one column. */
-static void finish_dots(const dlr_block *block, const dlr_offsets *row, int64_t count, int64_t column,
-                        const float *sums) {
-    for (int64_t i = 0; i < count; i++) {
-        int64_t offset = row[i].other + column * block->column_stride;
-        float value = sums[i];
-        if (block->bias) value += block->bias[(block->bias_by_row ? row[i].other : column) * block->bias_stride];
-        if (block->accumulate) value += block->result[offset];
-        if (block->epilogue == DLR_THEN_RELU) value = v_relu(v_splat(value))[0];
-        if (block->epilogue == DLR_THEN_GATE) value = v_gate(v_splat(value), v_splat(block->gate[offset]))[0];
-        block->result[offset] = value;
-    }
+DLR_INLINE void finish_dot(const dlr_block *block, int64_t row, int64_t column, float sum) {
+    int64_t offset = row + column * block->column_stride;
+    if (block->bias) sum += block->bias[(block->bias_by_row ? row : column) * block->bias_stride];
+    if (block->accumulate) sum += block->result[offset];
+    if (block->epilogue == DLR_THEN_RELU) sum = v_relu(v_splat(sum))[0];
+    if (block->epilogue == DLR_THEN_GATE) sum = v_gate(v_splat(sum), v_splat(block->gate[offset]))[0];
+    block->result[offset] = sum;
 }
 
 /* The last tile repeats the last row. */
@@ -288,8 +325,9 @@ DLR_INLINE void dot_tiles(const dlr_block *block, int64_t column, int rows, int 
         dot_steps(block, source, block->strips + column * block->strip_size, sums, rows, strips, false);
         dot_steps(block, source, block->strips + column * block->strip_size, sums, rows, strips, true);
         float totals[MAX_STRIPS][MAX_ROWS];
-        EACH_ROW EACH_STRIP totals[s][i] = v_sum(sums[i][s]);
-        for (int s = 0; s < strips; s++) finish_dots(block, row, count, column + s, totals[s]);
+        EACH_STRIP DLR_UNROLLED for (int i = 0; i < rows; i += 4)
+            v_four_sums(totals[s] + i, sums[i][s], sums[i + 1][s], sums[i + 2][s], sums[i + 3][s]);
+        for (int64_t i = 0; i < count; i++) EACH_STRIP finish_dot(block, row[i].other, column + s, totals[s][i]);
     }
 }
 
@@ -302,7 +340,9 @@ static void multiply_dots(const dlr_block *block) {
 
 void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block) {
     switch (tiling) {
-    case DLR_TILING_OUTER: multiply_outer(block); break;
+    case DLR_TILING_OUTER:
+        if (!multiply_short(block)) multiply_outer(block);
+        break;
     case DLR_TILING_LANEWISE: multiply_lanewise(block); break;
     case DLR_TILING_DOT: multiply_dots(block); break;
     }

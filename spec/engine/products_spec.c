@@ -1,4 +1,4 @@
-/* Random products on every CPU path against the reference loops. */
+/* Random products on every CPU path against the reference loops, and the limits of their arguments. */
 #include "dlrun/dlrun.h"
 #include <math.h>
 #include <setjmp.h>
@@ -228,8 +228,83 @@ static void convolutions_agree(void **state) {
     check_scenario(random_convolution);
 }
 
+static void expect_error(dlr_context *ctx, const dlr_tensor *result, const char *text) {
+    assert_null(result);
+    assert_non_null(dlr_error(ctx));
+    if (!strstr(dlr_error(ctx), text)) fail_msg("expected \"%s\" in \"%s\"", text, dlr_error(ctx));
+    dlr_clear_error(ctx);
+}
+
+/* Ones of any shape, which take no memory. */
+static dlr_tensor *ones(dlr_context *ctx, const int64_t *shape, int ndim) {
+    return dlr_expand(ctx, dlr_full(ctx, DLR_FLOAT32, NULL, 0, 1), shape, ndim);
+}
+
+static void refuses_missing_and_huge_arguments(void **state) {
+    (void)state;
+    dlr_context *ctx = new_context(NULL);
+    dlr_tensor *x = ones(ctx, (int64_t[]){1, 1, 3, 3}, 4), *tall = ones(ctx, (int64_t[]){(int64_t)1 << 40, 1}, 2);
+    expect_error(ctx, dlr_matmul(ctx, x, NULL), "matmul");
+    expect_error(ctx, dlr_linear(ctx, NULL, x, NULL), "linear");
+    expect_error(ctx, dlr_conv2d(ctx, x, NULL, NULL, NULL), "conv2d");
+    expect_error(ctx, dlr_matmul(ctx, tall, dlr_transpose(ctx, tall, 0, 1)), "matmul");
+    expect_error(ctx, dlr_linear(ctx, tall, tall, NULL), "linear");
+    expect_error(ctx, dlr_conv2d(ctx, ones(ctx, (int64_t[]){1, 1, 3, (int64_t)1 << 50}, 4), x, NULL, NULL), "2^36");
+
+    dlr_conv_options options = {.size = sizeof options, .dilation = {1, INT64_MAX}};
+    expect_error(ctx, dlr_conv2d(ctx, x, x, NULL, &options), "dilation from 1 to 16777216");
+    options = (dlr_conv_options){.size = sizeof options, .groups = INT64_MIN};
+    expect_error(ctx, dlr_conv_transpose2d(ctx, x, x, NULL, &options), "groups");
+    options = (dlr_conv_options){.size = sizeof options, .same = true};
+    expect_error(ctx, dlr_conv_transpose2d(ctx, x, x, NULL, &options), "same");
+    dlr_context_free(ctx);
+}
+
+/* Each of the four results sees the one pixel through another tap. */
+static void takes_the_largest_options(void **state) {
+    (void)state;
+    dlr_context *ctx = new_context(NULL);
+    int64_t most = 1 << 24;
+    dlr_conv_options options = {sizeof options, {most, most}, {most, most}, {most, most}};
+    dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 1, 1, 1}, 4, 3);
+    dlr_tensor *weight = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 1, 2, 2}, 4, 5);
+    dlr_set_requires_grad(ctx, x, true);
+    dlr_set_requires_grad(ctx, weight, true);
+    dlr_tensor *y = dlr_conv2d(ctx, x, weight, NULL, &options), *sum = dlr_sum(ctx, y, NULL, 0, false);
+    assert_int_equal(dlr_backward(ctx, sum, NULL, false), DLR_OK);
+    assert_int_equal(dlr_numel(y), 4);
+    assert_true(dlr_item(ctx, sum) == 4 * 3 * 5);
+    assert_true(dlr_item(ctx, dlr_grad(ctx, x)) == 4 * 5);
+    assert_true(dlr_item(ctx, dlr_sum(ctx, dlr_grad(ctx, weight), NULL, 0, false)) == 4 * 3);
+    dlr_context_free(ctx);
+}
+
+static void fuses_relu_and_its_gradient(void **state) {
+    (void)state;
+    dlr_context *ctx = new_context("portable");
+    dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){2, 3, 4, 4}, 4, 1);
+    dlr_tensor *first = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){8, 3, 3, 3}, 4, 1);
+    dlr_tensor *second = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 8, 2, 2}, 4, 1);
+    dlr_tensor *dy = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){2, 1, 1, 1}, 4, 1);
+    dlr_set_requires_grad(ctx, first, true);
+    dlr_stats before = {.size = sizeof before}, after = before;
+    dlr_get_stats(ctx, &before);
+    dlr_step_begin(ctx);
+    dlr_backward(ctx, dlr_conv2d(ctx, dlr_relu(ctx, dlr_conv2d(ctx, x, first, NULL, NULL)), second, NULL, NULL), dy,
+                 false);
+    assert_int_equal(dlr_step_end(ctx), DLR_OK);
+    dlr_get_stats(ctx, &after);
+    /* The first convolution, the second's input gradient and the first's weight gradient. */
+    assert_int_equal(after.kernels_run - before.kernels_run, 3);
+    dlr_context_free(ctx);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(matmul_agrees), cmocka_unit_test(linear_agrees),
-                                       cmocka_unit_test(convolutions_agree)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(matmul_agrees),
+                                       cmocka_unit_test(linear_agrees),
+                                       cmocka_unit_test(convolutions_agree),
+                                       cmocka_unit_test(refuses_missing_and_huge_arguments),
+                                       cmocka_unit_test(takes_the_largest_options),
+                                       cmocka_unit_test(fuses_relu_and_its_gradient)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -107,8 +107,23 @@ DLR_INLINE void v_four_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
 #endif
 }
 
+/* sum + a * b, in the register of `sum`. Left to choose, compilers overwrite a factor instead, and a tile that fills
+ * the registers then pays with moves and spills. */
+DLR_INLINE vfloat v_accumulate(vfloat sum, vfloat a, vfloat b) {
+#if defined(DLR_NATIVE_AVX512) || defined(DLR_NATIVE_AVX2)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
 /* Unrolls the loop that follows, whose count is a small constant, so that its arrays live in registers. */
+#ifdef __clang__
+#define DLR_UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define DLR_UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 /* Transposes a square of DLR_LANES vectors. */
 DLR_INLINE void v_transpose(vfloat *square) {

@@ -87,7 +87,9 @@ DLR_INLINE void outer_step(const tile_inputs *in, int64_t in_source, int64_t in_
     EACH_STRIP factor[s] = v_load(in->strip[s] + in_strips);
     EACH_ROW {
         vfloat value = v_splat(in->source[i][in_source]);
-        EACH_STRIP sums[i][s] += value * factor[s];
+        /* With one strip, AVX-512 can fold the broadcast into the multiplication. */
+        EACH_STRIP sums[i][s] =
+            strips > 1 ? v_accumulate(sums[i][s], value, factor[s]) : sums[i][s] + value * factor[s];
     }
 }
 
@@ -108,18 +110,21 @@ DLR_INLINE void outer_tile(const panel *at, const dlr_offsets *row, int rows, in
     }
     const dlr_offsets *step = block->steps;
     for (const dlr_offsets *end = step + (advance ? block->regular_steps : 0); step < end; step += DLR_STEP_RUN) {
-        int64_t in_source = step->source, in_strips = step->other;
+        int64_t in_source = step->source;
+        tile_inputs run = in;
+        EACH_STRIP {
+            run.strip[s] += step->other;
+            OPAQUE(run.strip[s]);
+        }
         DLR_UNROLLED for (int k = 0; k < DLR_STEP_RUN; k++) {
             OPAQUE(in_source);
-            OPAQUE(in_strips);
-            tile_inputs next;
-            EACH_ROW next.source[i] = in.source[i] + k * advance;
-            EACH_STRIP next.strip[s] = in.strip[s] + k * DLR_LANES;
-            outer_step(&next, in_source, in_strips, sums, rows, strips);
+            outer_step(&run, in_source, k * DLR_LANES, sums, rows, strips);
+            EACH_ROW run.source[i] += advance;
         }
     }
     for (const dlr_offsets *end = block->steps + block->step_count; step < end; step++)
         outer_step(&in, step->source, step->other, sums, rows, strips);
+    OPAQUE(row);
     finish(at, row, sums, rows, strips);
 }
 
@@ -296,7 +301,8 @@ DLR_INLINE void dot_steps(const dlr_block *block, const float *const *source, co
         EACH_STRIP factor[s] = v_load(first_strip + s * block->strip_size + step->other);
         EACH_ROW {
             vfloat values = load_lanes(source[i] + step->source, partial, block->short_length);
-            EACH_STRIP sums[i][s] += values * factor[s];
+            EACH_STRIP sums[i][s] =
+                strips > 1 ? v_accumulate(sums[i][s], values, factor[s]) : sums[i][s] + values * factor[s];
         }
     }
 }

@@ -137,6 +137,8 @@ local function measure(layer)
   local x, weight, bias = activations(layer.input), dl.randn(layer.weight), layer.bias and dl.randn({ layer.bias })
   local dy = layer.apply(x, weight, bias)
 
+  local copying = best_time(function() return dy:clone() end) -- backward starts with a copy of dy
+
   ---@param leaves any[]
   ---@return number
   local function gradient_time(leaves)
@@ -147,7 +149,7 @@ local function measure(layer)
       y:backward(dy, true)
     end)
     for _, leaf in ipairs(leaves) do leaf:requires_grad_(false) end
-    return seconds
+    return seconds - copying
   end
 
   local forward = best_time(function() return layer.apply(x, weight, bias) end)

@@ -279,23 +279,38 @@ static void takes_the_largest_options(void **state) {
     dlr_context_free(ctx);
 }
 
-static void fuses_relu_and_its_gradient(void **state) {
+static void an_empty_batch_of_huge_images_costs_nothing(void **state) {
     (void)state;
-    dlr_context *ctx = new_context("portable");
+    dlr_context *ctx = new_context(NULL);
+    dlr_tensor *x = dlr_zeros(ctx, DLR_FLOAT32, (int64_t[]){0, 1, 1 << 24, 1 << 24}, 4);
+    dlr_tensor *weight = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 1, 1, 1}, 4, 1);
+    dlr_set_requires_grad(ctx, weight, true);
+    dlr_backward(ctx, dlr_sum(ctx, dlr_conv2d(ctx, x, weight, NULL, NULL), NULL, 0, false), NULL, false);
+    assert_true(dlr_item(ctx, dlr_grad(ctx, weight)) == 0);
+    dlr_context_free(ctx);
+}
+
+static uint64_t kernels_of_a_step(dlr_context *ctx, bool with_relu) {
     dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){2, 3, 4, 4}, 4, 1);
     dlr_tensor *first = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){8, 3, 3, 3}, 4, 1);
     dlr_tensor *second = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 8, 2, 2}, 4, 1);
-    dlr_tensor *dy = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){2, 1, 1, 1}, 4, 1);
     dlr_set_requires_grad(ctx, first, true);
+    dlr_set_requires_grad(ctx, second, true);
     dlr_stats before = {.size = sizeof before}, after = before;
     dlr_get_stats(ctx, &before);
     dlr_step_begin(ctx);
-    dlr_backward(ctx, dlr_conv2d(ctx, dlr_relu(ctx, dlr_conv2d(ctx, x, first, NULL, NULL)), second, NULL, NULL), dy,
-                 false);
+    dlr_tensor *hidden = dlr_conv2d(ctx, x, first, NULL, NULL);
+    dlr_tensor *y = dlr_conv2d(ctx, with_relu ? dlr_relu(ctx, hidden) : hidden, second, NULL, NULL);
+    dlr_backward(ctx, dlr_sum(ctx, y, NULL, 0, false), NULL, false);
     assert_int_equal(dlr_step_end(ctx), DLR_OK);
     dlr_get_stats(ctx, &after);
-    /* The first convolution, the second's input gradient and the first's weight gradient. */
-    assert_int_equal(after.kernels_run - before.kernels_run, 3);
+    return after.kernels_run - before.kernels_run;
+}
+
+static void fuses_relu_and_its_gradient(void **state) {
+    (void)state;
+    dlr_context *ctx = new_context("portable");
+    assert_int_equal(kernels_of_a_step(ctx, true), kernels_of_a_step(ctx, false));
     dlr_context_free(ctx);
 }
 
@@ -305,6 +320,7 @@ int main(void) {
                                        cmocka_unit_test(convolutions_agree),
                                        cmocka_unit_test(refuses_missing_and_huge_arguments),
                                        cmocka_unit_test(takes_the_largest_options),
+                                       cmocka_unit_test(an_empty_batch_of_huge_images_costs_nothing),
                                        cmocka_unit_test(fuses_relu_and_its_gradient)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,6 +59,7 @@ static double weight_element(const dlr_instr *instr, const dlr_view *x, const dl
                              const int64_t *at) {
     int64_t channel = at[0] / (y->shape[1] / instr->attr[DLR_CONV_GROUPS]) * weight->shape[1] + at[1];
     double sum = 0;
+    if (y->shape[0] == 0) return 0; /* an empty batch may claim images of any size */
     for (int64_t i = 0; i < y->shape[2]; i++)
         for (int64_t j = 0; j < y->shape[3]; j++) {
             int64_t row = position_in_x(instr, x, 0, i, at[2]), column = position_in_x(instr, x, 1, j, at[3]);

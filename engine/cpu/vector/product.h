@@ -82,6 +82,13 @@ static inline int64_t dlr_pixel_count(const dlr_product *product) {
     return product->images * product->axes[0].targets * product->axes[1].targets;
 }
 
+/* Whether every image is one pixel, joined to one pixel by one tap. */
+static inline bool dlr_is_matrix_product(const dlr_product *product) {
+    for (const dlr_axis *axis = product->axes; axis < product->axes + 2; axis++)
+        if (axis->targets > 1 || axis->sources > 1 || axis->taps > 1 || axis->padding > 0) return false;
+    return true;
+}
+
 /* Less work than this, some microseconds of it, stays on one thread. */
 enum { DLR_LEAST_SHARED_WORK = 20000 };
 

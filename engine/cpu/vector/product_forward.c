@@ -15,6 +15,7 @@ typedef struct forward_plan {
     int64_t channel_block, column_block, column_blocks, shares;
     int64_t steps, strip_size; /* the most that a block has */
     dlr_source_copy copy;      /* of a transposed matrix */
+    bool in_place;             /* the weight is not packed, since too few pixels would share the cost */
     size_t strips_bytes, steps_bytes, thread_bytes;
     char *workspace;
 } forward_plan;
@@ -43,11 +44,8 @@ static void cut_for_threads(forward_plan *plan, int threads) {
 
 /* A large transposed matrix that is read many times. */
 static bool suits_copy(const dlr_product *product) {
-    for (int axis = 0; axis < 2; axis++)
-        if (product->axes[axis].targets > 1 || product->axes[axis].sources > 1 || product->axes[axis].taps > 1)
-            return false;
-    return product->tiling == DLR_TILING_OUTER && product->source.image == 1 && product->source.channel >= 64 &&
-           product->columns >= 128;
+    return product->tiling == DLR_TILING_OUTER && dlr_is_matrix_product(product) && product->source.image == 1 &&
+           product->source.channel >= 64 && product->columns >= 128;
 }
 
 static int64_t most_steps(const forward_plan *plan) {
@@ -55,7 +53,7 @@ static int64_t most_steps(const forward_plan *plan) {
     if (product->tiling == DLR_TILING_DOT) return MAX_STEPS;
     /* With few pixels the time goes into reading the weight, which is fastest in a few long rows. */
     if (dlr_pixel_count(product) <= FEW_PIXELS && product->weight.column == 1)
-        return dlr_min64(48 * dlr_tap_count(product), MAX_STEPS);
+        return dlr_min64(64 * dlr_tap_count(product), MAX_STEPS);
     /* Every step of a source whose channels lie apart takes a cache line of its own. */
     return product->source.channel > 1 && !plan->copy.lanes ? 256 : MAX_STEPS;
 }
@@ -68,6 +66,8 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
         dlr_lattice channels = {.step = {[2] = {product->source.channel}}, .size = {1, 1, product->channels}};
         plan.copy = dlr_plan_source_copy(product, product->images, channels);
     }
+    plan.in_place = !dots && dlr_is_matrix_product(product) && product->images <= FEW_PIXELS &&
+                    product->weight.column == 1 && product->columns % DLR_LANES == 0;
     plan.channel_block =
         dlr_even_block(product->channels, dlr_max64(most_steps(&plan) / taps, 1) * per_step, dots ? DLR_LANES : 16);
     plan.steps = taps * dlr_ceil_div(plan.channel_block, per_step);
@@ -130,11 +130,12 @@ static void list_steps(forward_task *task, const dlr_region *region) {
     int64_t whole = dots ? task->channels / DLR_LANES : task->channels, rest = dots ? task->channels % DLR_LANES : 0;
     dlr_lattice terms = dlr_region_terms(product, region, whole, whole + (rest > 0), DLR_LANES);
     if (dots || task->plan->copy.lanes) terms.step[2].source = DLR_LANES;
+    if (task->plan->in_place) terms.step[2].other = product->weight.channel;
     int64_t count = dlr_lattice_count(&terms);
     dlr_list_offsets(&terms, 0, count, task->steps);
     bool regular =
         (product->source.channel == 1 || task->plan->copy.lanes) && (whole % DLR_STEP_RUN == 0 || count == whole);
-    task->block.regular_steps = regular ? count / DLR_STEP_RUN * DLR_STEP_RUN : 0;
+    task->block.regular_steps = regular && !task->plan->in_place ? count / DLR_STEP_RUN * DLR_STEP_RUN : 0;
     task->block.source_advance = terms.step[2].source;
 
     terms.size[2] = rest > 0;
@@ -181,7 +182,7 @@ static void run_task(void *argument, int64_t number, int thread) {
                              .rows = task.rows,
                              .steps = task.steps,
                              .columns = dlr_min64(plan->column_block, product->columns - column),
-                             .strip_size = plan->strip_size,
+                             .strip_size = plan->in_place ? DLR_LANES : plan->strip_size,
                              .bias_stride = product->bias_by_row ? product->bias.image : product->bias.column,
                              .gate = product->gate ? product->gate + target : NULL,
                              .column_stride = product->target.column,
@@ -192,7 +193,9 @@ static void run_task(void *argument, int64_t number, int thread) {
     for (int64_t channel = 0; channel < product->channels; channel += task.channels) {
         task.channels = dlr_min64(plan->channel_block, product->channels - channel);
         float *weight = product->weight.data + dlr_block_offset(product, &product->weight, group, channel, column);
-        if (product->tiling == DLR_TILING_DOT)
+        if (plan->in_place)
+            task.block.strips = weight;
+        else if (product->tiling == DLR_TILING_DOT)
             pack_weight_by_channel(&task, weight);
         else
             pack_weight(&task, weight);

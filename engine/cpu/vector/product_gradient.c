@@ -16,10 +16,11 @@ enum {
 typedef struct gradient_plan {
     const dlr_product *product;
     int64_t channel_block, channel_blocks, column_block, column_blocks, blocks, slices;
-    int64_t rows, pitch; /* a block has `rows` rows of `pitch` floats, and one more for the bias */
+    int64_t rows, pitch, bias_offset; /* a block has `rows` rows of `pitch` floats, and one more for the bias */
     int64_t steps, strip_size;
     dlr_source_copy copy;
     bool in_place; /* the target is not packed: its pixels are close, and few rows would share the cost */
+    bool direct;   /* the sums go straight to the weight, and a block holds only the bias */
     size_t block_bytes, strips_bytes, steps_bytes, thread_bytes;
     double cost;                          /* of all pixels */
     char *blocks_memory, *threads_memory; /* there is a block for each thread, or for each task if there are slices */
@@ -79,7 +80,9 @@ static gradient_plan plan_gradient(const dlr_product *product, int threads) {
     int64_t strips = dlr_ceil_div(plan.column_block, DLR_LANES);
     plan.pitch = strips * DLR_LANES;
     plan.strip_size = dlr_strip_size(plan.steps);
-    plan.block_bytes = dlr_padded_bytes((plan.rows + 1) * plan.pitch, sizeof(float));
+    plan.direct = plan.slices == 1 && dlr_is_matrix_product(product) && product->weight.column == 1;
+    plan.bias_offset = plan.direct ? 0 : plan.rows * plan.pitch;
+    plan.block_bytes = dlr_padded_bytes(plan.bias_offset + plan.pitch, sizeof(float));
     plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
     plan.steps_bytes = dlr_padded_bytes(plan.steps, sizeof(dlr_offsets));
     plan.thread_bytes = plan.strips_bytes + 2 * plan.steps_bytes + dlr_padded_bytes(plan.rows, sizeof(dlr_offsets));
@@ -128,7 +131,7 @@ static void add_to_bias(const gradient_task *task, const dlr_block *block) {
             DLR_UNROLLED for (int i = 0; i < 4; i++) sums[i] += v_load(strip + step[i].other);
         }
         for (; step < end; step++) sums[0] += v_load(strip + step->other);
-        float *total = task->sums + plan->rows * plan->pitch + column;
+        float *total = task->sums + plan->bias_offset + column;
         v_store(total, v_load(total) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
     }
 }
@@ -144,7 +147,8 @@ static dlr_product as_read(const gradient_plan *plan) {
 
 /* Lists the region's taps and channels, and returns their number. */
 static int64_t list_rows(const gradient_task *task, const dlr_product *product, const dlr_region *region) {
-    dlr_lattice terms = dlr_region_terms(product, region, task->channels, task->channels, task->plan->pitch);
+    int64_t pitch = task->plan->direct ? product->weight.channel : task->plan->pitch;
+    dlr_lattice terms = dlr_region_terms(product, region, task->channels, task->channels, pitch);
     int64_t count = dlr_lattice_count(&terms);
     dlr_list_offsets(&terms, 0, count, task->rows);
     for (int64_t tap = 0; task->plan->copy.lanes && tap < count; tap += task->channels)
@@ -206,14 +210,14 @@ static void add_pixels(const gradient_task *task, const dlr_region *region, int6
                                {pixels.step[1], pixels.step[2], pixels.step[0]},
                                {pixels.size[1], pixels.size[2], pixels.size[0]}};
     /* The block has room for whole vectors. */
-    bool padded = product.tiling == DLR_TILING_OUTER;
+    bool padded = product.tiling == DLR_TILING_OUTER && !plan->direct;
     dlr_block block = {.source =
                            copy->lanes ? copy->data + task->group * copy->group_size : start_in(task, &product.source),
-                       .result = task->sums,
+                       .result = plan->direct ? start_in(task, &product.weight) : task->sums,
                        .steps = task->steps,
                        .columns = padded ? dlr_ceil_div(task->columns, DLR_LANES) * DLR_LANES : task->columns,
                        .source_advance = DLR_LANES,
-                       .accumulate = true};
+                       .accumulate = !plan->direct};
     int64_t rows = list_rows(task, &product, region);
     int64_t most = dlr_min64(dlr_even_block(end - first, plan->steps, DLR_STEP_RUN), plan->steps);
     for (; first < end; first += most) {
@@ -224,10 +228,11 @@ static void add_pixels(const gradient_task *task, const dlr_region *region, int6
             block.row_count = dlr_next_batch(rows - row);
             dlr_multiply_block(product.tiling, &block);
         }
+        block.accumulate = true;
     }
 }
 
-static void write_block(const gradient_task *task) {
+static void write_weight(const gradient_task *task) {
     const gradient_plan *plan = task->plan;
     const dlr_product *product = plan->product;
     dlr_lattice terms = dlr_weight_terms(product, task->channels, plan->pitch);
@@ -240,10 +245,15 @@ static void write_block(const gradient_task *task) {
                            .count = dlr_lattice_count(&terms)};
     dlr_list_offsets(&terms, 0, packing.count, task->rows);
     dlr_unpack_strips(&packing);
+}
+
+static void write_block(const gradient_task *task) {
+    const gradient_plan *plan = task->plan;
+    const dlr_product *product = plan->product;
+    if (!plan->direct) write_weight(task);
     if (!task->with_bias) return;
     float *bias = start_in(task, &product->bias);
-    for (int64_t j = 0; j < task->columns; j++)
-        bias[j * product->bias.column] = task->sums[plan->rows * plan->pitch + j];
+    for (int64_t j = 0; j < task->columns; j++) bias[j * product->bias.column] = task->sums[plan->bias_offset + j];
 }
 
 static int64_t pixels_in(const dlr_product *product, const dlr_region *region) {
@@ -289,7 +299,7 @@ static void add_slices(void *argument, int64_t block, int thread) {
     gradient_task task = start_task(plan, block, thread, block_memory(plan, block));
     for (int64_t slice = 1; slice < plan->slices; slice++) {
         const float *part = (const float *)block_memory(plan, slice * plan->blocks + block);
-        for (int64_t i = 0, count = (plan->rows + 1) * plan->pitch; i < count; i += DLR_LANES)
+        for (int64_t i = 0, count = plan->bias_offset + plan->pitch; i < count; i += DLR_LANES)
             v_store(task.sums + i, v_load(task.sums + i) + v_load(part + i));
     }
     write_block(&task);

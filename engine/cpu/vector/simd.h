@@ -107,7 +107,18 @@ DLR_INLINE void v_four_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
 #endif
 }
 
-/* sum + a * b, in the register of `sum`. Left to choose, compilers overwrite a factor instead, and a tile that fills
+/* sum + a * b, fused where the path can, whatever the optimiser thinks. */
+DLR_INLINE vfloat v_multiply_add(vfloat sum, vfloat a, vfloat b) {
+#if defined(DLR_NATIVE_AVX512)
+    return _mm512_fmadd_ps(a, b, sum);
+#elif defined(DLR_NATIVE_AVX2)
+    return _mm256_fmadd_ps(a, b, sum);
+#else
+    return sum + a * b;
+#endif
+}
+
+/* The same, in the register of `sum`. Left to choose, compilers overwrite a factor instead, and a tile that fills
  * the registers then pays with moves and spills. */
 DLR_INLINE vfloat v_accumulate(vfloat sum, vfloat a, vfloat b) {
 #if defined(DLR_NATIVE_AVX512) || defined(DLR_NATIVE_AVX2)

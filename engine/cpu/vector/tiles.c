@@ -32,6 +32,12 @@ DLR_INLINE vfloat load_lanes(const float *from, bool partial, int64_t lanes) {
     return partial ? v_load_some(from, lanes) : v_load(from);
 }
 
+/* Every shape must round alike, since the number of threads decides which one a sum meets. With one strip there are
+ * registers to spare, and the compiler may fold the load of `value` into the multiplication. */
+DLR_INLINE vfloat add_product(vfloat sum, vfloat value, vfloat factor, int strips) {
+    return strips > 1 ? v_accumulate(sum, value, factor) : v_multiply_add(sum, value, factor);
+}
+
 /* Writes a strip's sums, if the strip is not full. */
 static __attribute__((noinline)) void finish_partial(const panel *at, const dlr_offsets *row, int rows, int strip,
                                                      const vfloat *sums) {
@@ -87,9 +93,7 @@ DLR_INLINE void outer_step(const tile_inputs *in, int64_t in_source, int64_t in_
     EACH_STRIP factor[s] = v_load(in->strip[s] + in_strips);
     EACH_ROW {
         vfloat value = v_splat(in->source[i][in_source]);
-        /* With one strip, AVX-512 can fold the broadcast into the multiplication. */
-        EACH_STRIP sums[i][s] =
-            strips > 1 ? v_accumulate(sums[i][s], value, factor[s]) : sums[i][s] + value * factor[s];
+        EACH_STRIP sums[i][s] = add_product(sums[i][s], value, factor[s], strips);
     }
 }
 
@@ -139,7 +143,8 @@ DLR_INLINE void lanewise_tile(const panel *at, const dlr_offsets *row, int rows,
     }
     for (const dlr_offsets *step = block->steps, *end = step + block->step_count; step < end; step++) {
         vfloat factor = v_load(at->strips + step->other);
-        EACH_ROW sums[i][0] += load_lanes(source[i] + step->source, partial, at->last_lanes) * factor;
+        EACH_ROW sums[i][0] =
+            v_multiply_add(sums[i][0], load_lanes(source[i] + step->source, partial, at->last_lanes), factor);
     }
     finish(at, row, sums, rows, 1);
 }
@@ -245,7 +250,7 @@ static void multiply_outer(const dlr_block *block) {
 DLR_INLINE void short_sum(const dlr_block *block, const float *const *strip, const vfloat *values, int64_t in_strips,
                           int64_t column, int64_t offset, int64_t lanes, int steps, bool partial) {
     vfloat sum = block->bias ? load_lanes(block->bias + column, partial, lanes) : (vfloat){0};
-    DLR_UNROLLED for (int k = 0; k < steps; k++) sum += values[k] * v_load(strip[k] + in_strips);
+    DLR_UNROLLED for (int k = 0; k < steps; k++) sum = v_multiply_add(sum, values[k], v_load(strip[k] + in_strips));
     if (block->accumulate) sum += load_lanes(block->result + offset, partial, lanes);
     if (block->epilogue == DLR_THEN_RELU) sum = v_relu(sum);
     if (block->epilogue == DLR_THEN_GATE) sum = v_gate(sum, load_lanes(block->gate + offset, partial, lanes));
@@ -301,8 +306,7 @@ DLR_INLINE void dot_steps(const dlr_block *block, const float *const *source, co
         EACH_STRIP factor[s] = v_load(first_strip + s * block->strip_size + step->other);
         EACH_ROW {
             vfloat values = load_lanes(source[i] + step->source, partial, block->short_length);
-            EACH_STRIP sums[i][s] =
-                strips > 1 ? v_accumulate(sums[i][s], values, factor[s]) : sums[i][s] + values * factor[s];
+            EACH_STRIP sums[i][s] = add_product(sums[i][s], values, factor[s], strips);
         }
     }
 }

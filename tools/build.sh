@@ -62,7 +62,10 @@ try_configure() {
 # configure FOLDER [CMAKE ARGUMENT...]
 configure() {
   local folder=$1 needs
-  mkdir -p "$folder" && install_needs "$(missing_build_tools)" || return 1
+  if ! install_needs "$(missing_build_tools)"; then
+    say "libraries are looked for once those are here; third_party/README.md lists them"
+    return 1
+  fi
   try_configure "$@" && return
   if [[ -f $folder/missing.txt ]]; then
     needs=$(<"$folder/missing.txt")

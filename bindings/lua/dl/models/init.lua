@@ -1,0 +1,11 @@
+-- dl.models: ready-made models, by name. See docs/modules.md.
+local catalogue = require("dl.nn.catalogue")
+
+---@type table<string, any>
+local models = { names = { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
+
+for _, name in ipairs(models.names) do
+  models[name] = require("dl.models." .. name)
+end
+
+return catalogue("dl.models", models)

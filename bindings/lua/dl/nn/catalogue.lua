@@ -1,0 +1,19 @@
+local state = require("dl.nn.state")
+
+--- Makes `entries` answer an unknown name with an error that suggests the nearest, instead of with nil.
+---@generic T: table
+---@param title string such as "dl.nn"
+---@param entries T
+---@return T
+return function(title, entries)
+  return setmetatable(entries, {
+    __index = function(_, name)
+      local known = {}
+      for key in pairs(entries) do
+        known[#known + 1] = key
+      end
+      table.sort(known)
+      state.raise_unknown(title .. " has no", name, known)
+    end,
+  })
+end

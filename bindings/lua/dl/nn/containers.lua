@@ -1,0 +1,85 @@
+-- Modules that are Lua lists of layers: `#`, ipairs and positions from 1 work, while keys count from 0 as PyTorch's do.
+local Module = require("dl.nn.module")
+local class = require("dl.nn.class")
+local errors = require("dl.errors")
+local parts = require("dl.nn.parts")
+
+local List = class("List")
+
+getmetatable(List).__index = function(_, key)
+  if type(key) == "number" and key < 1 then
+    errors.raise("layers are a Lua list, from 1 to #layers, got %s; get_submodule(\"0\") takes PyTorch's names", key)
+  end
+  return Module[key]
+end
+
+---@param ... any a list of modules, or the modules themselves
+function List:init(...)
+  local first = ...
+  if select("#", ...) == 1 and parts.is_plain_table(first) then
+    self:extend(first)
+  else
+    for index = 1, select("#", ...) do
+      self:append((select(index, ...)))
+    end
+  end
+end
+
+---@param layer dl.nn.Module
+---@return dl.nn.Module
+function List:append(layer)
+  if not parts.is_module(layer) then
+    local name = type(layer) == "table" and rawget(layer, "class_name")
+    errors.raise("%s: expected a module at position %d, got %s", self.class_name, #self + 1,
+      name and ("the class %s; write %s(...)"):format(name, name) or parts.describe(layer))
+  end
+  self[#self + 1] = layer
+  return self
+end
+
+---@param layers dl.nn.Module[]
+---@return dl.nn.Module
+function List:extend(layers)
+  if type(layers) ~= "table" then
+    errors.raise("%s: expected a list of modules, got %s", self.class_name, parts.describe(layers))
+  end
+  for key in pairs(layers) do
+    if type(key) ~= "number" or key < 1 or key % 1 ~= 0 then
+      errors.raise("%s: expected a list, since other tables have no order; name layers with add_module(name, layer)",
+        self.class_name)
+    end
+  end
+  for index = 1, table.maxn(layers) do
+    self:append(layers[index])
+  end
+  return self
+end
+
+--- Appends a layer under a name of its own, or replaces the one that has this name.
+---@param name string
+---@param layer dl.nn.Module
+function List:add_module(name, layer)
+  if type(name) ~= "string" or name == "" or name:find(".", 1, true) or type(self[name]) == "function" then
+    errors.raise("add_module: expected a name that has no dots and is no method's, got %s", parts.describe(name))
+  end
+  if not parts.is_module(layer) then errors.raise("add_module: expected a module, got %s", parts.describe(layer)) end
+  local record = getmetatable(self) --[[@as dl.nn.Record]]
+  local position = #self + 1
+  for index = 1, #self do
+    if (record.names[index] or tostring(index - 1)) == name then position = index end
+  end
+  self[position], record.names[position], record.fields[name] = layer, name, layer
+end
+
+local Sequential = class("Sequential", List)
+
+---@param x any
+---@return any
+function Sequential:forward(x)
+  for index = 1, #self do
+    x = self[index](x)
+  end
+  return x
+end
+
+return { Sequential = Sequential, ModuleList = class("ModuleList", List) }

@@ -1,0 +1,21 @@
+-- dl.nn: modules, layers, losses and initialisers. See docs/modules.md.
+local catalogue = require("dl.nn.catalogue")
+
+---@type table<string, any>
+local nn = {
+  Module = require("dl.nn.module"),
+  Parameter = require("dl.nn.parameter"),
+  functional = require("dl.namespace"),
+  init = catalogue("dl.nn.init", require("dl.nn.initializers")),
+  is_module = require("dl.nn.parts").is_module,
+  module = require("dl.nn.class"),
+  utils = catalogue("dl.nn.utils", require("dl.nn.utils")),
+}
+
+for _, family in ipairs({ "containers", "weighted", "norms", "stateless", "losses" }) do
+  for name, class in pairs(require("dl.nn." .. family)) do
+    nn[name] = class
+  end
+end
+
+return catalogue("dl.nn", nn)

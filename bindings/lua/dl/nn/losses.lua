@@ -1,0 +1,54 @@
+-- The losses as modules, which hold their options.
+local dl = require("dl.namespace")
+local layer = require("dl.nn.layer")
+
+local layers = {}
+
+local REDUCTIONS = { mean = true, sum = true, none = true }
+
+---@param name string the class
+---@param operation string the function in dl
+---@param settings string its options, as in a signature
+local function define(name, operation, settings)
+  local Loss = layer.define(name .. "(" .. settings .. ")")
+  layers[name] = Loss
+  local names = {}
+  for setting in settings:gmatch("([%w_]+):") do
+    names[#names + 1] = setting
+  end
+
+  function Loss:build()
+    layer.check(self, REDUCTIONS[self.reduction], "reduction", '"mean", "sum" or "none"')
+    for _, buffer in ipairs({ "weight", "pos_weight" }) do
+      local tensor = self[buffer]
+      layer.check(self, tensor == nil or dl.is_tensor(tensor), buffer, "a tensor")
+      self[buffer] = nil
+      if tensor then self:register_buffer(buffer, tensor) end
+    end
+  end
+
+  ---@param input dl.Tensor
+  ---@param target dl.Tensor
+  ---@return dl.Tensor
+  function Loss:forward(input, target)
+    local options = {}
+    for _, setting in ipairs(names) do
+      options[setting] = self[setting]
+    end
+    return dl[operation](input, target, options)
+  end
+end
+
+local REDUCTION = 'reduction: string = "mean"'
+local CLASSES = "weight: any?, ignore_index: int = -100, " .. REDUCTION
+
+define("MSELoss", "mse_loss", REDUCTION)
+define("L1Loss", "l1_loss", REDUCTION)
+define("HuberLoss", "huber_loss", REDUCTION .. ", delta: number = 1")
+define("SmoothL1Loss", "smooth_l1_loss", REDUCTION .. ", beta: number = 1")
+define("BCELoss", "binary_cross_entropy", "weight: any?, " .. REDUCTION)
+define("BCEWithLogitsLoss", "binary_cross_entropy_with_logits", "weight: any?, " .. REDUCTION .. ", pos_weight: any?")
+define("NLLLoss", "nll_loss", CLASSES)
+define("CrossEntropyLoss", "cross_entropy", CLASSES .. ", label_smoothing: number = 0")
+
+return layers

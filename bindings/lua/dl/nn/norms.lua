@@ -1,0 +1,109 @@
+-- Normalisation layers.
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local init = require("dl.nn.initializers")
+local layer = require("dl.nn.layer")
+local state = require("dl.nn.state")
+
+local layers = {}
+
+---@param self dl.nn.Module
+local function reset_parameters(self)
+  if self.weight then init.ones_(self.weight) end
+  if self.bias then init.zeros_(self.bias) end
+  if self.reset_running_stats then self:reset_running_stats() end
+end
+
+---@param self dl.nn.Module
+---@param affine boolean
+---@param shape integer[]
+local function add_scale_and_shift(self, affine, shape)
+  layer.check(self, self.eps >= 0, "eps", "at least 0")
+  layer.add_weights(self, affine and layer.parameter(self, shape, 1) or nil, shape)
+end
+
+---@param name string
+---@param shapes string
+---@param fewest integer dimensions of an input
+---@param most integer
+local function define_batch_norm(name, shapes, fewest, most)
+  local BatchNorm = layer.define(name .. "(num_features: int, eps: number = 1e-5, momentum: any = 0.1, "
+    .. "affine: bool = true, track_running_stats: bool = true, dtype: any?, bias: bool = true)",
+    "num_features eps= momentum= affine= bias= track_running_stats=")
+  layers[name], BatchNorm.reset_parameters = BatchNorm, reset_parameters
+
+  function BatchNorm:build()
+    layer.check_sizes(self, 1, "num_features")
+    local momentum, shape = self.momentum, { self.num_features }
+    layer.check(self, momentum == false or (type(momentum) == "number" and momentum >= 0 and momentum <= 1), "momentum",
+      "in [0, 1], or false for a plain average")
+    add_scale_and_shift(self, self.affine, shape)
+    if self.track_running_stats then
+      self:register_buffer("running_mean", dl.zeros(shape, { dtype = self.dtype }))
+      self:register_buffer("running_var", dl.ones(shape, { dtype = self.dtype }))
+      self:register_buffer("num_batches_tracked", dl.zeros({}, { dtype = "int64" }))
+    end
+  end
+
+  function BatchNorm:reset_running_stats()
+    if not self.running_mean then return end
+    self.running_mean:fill_(0)
+    self.running_var:fill_(1)
+    self.num_batches_tracked:fill_(0)
+  end
+
+  ---@param x dl.Tensor
+  ---@return dl.Tensor
+  function BatchNorm:forward(x)
+    if dl.is_tensor(x) and (x:dim() < fewest or x:dim() > most) then
+      errors.raise("%s: expected an input of shape %s, got %s", name, shapes, state.shape_text(x))
+    end
+    local mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+    if mean and not self.training then
+      return dl.batch_norm(x, mean, variance, self.weight, self.bias, false, 0, self.eps)
+    elseif not (mean and self.track_running_stats) then
+      return dl.batch_norm(x, nil, nil, self.weight, self.bias, true, 0, self.eps)
+    end
+    local momentum = self.momentum or 1 / (count:item() + 1)
+    local y = dl.batch_norm(x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
+    count:add_(1) -- afterwards, so that a refused batch is not counted
+    return y
+  end
+end
+
+define_batch_norm("BatchNorm1d", "[n, c] or [n, c, length]", 2, 3)
+define_batch_norm("BatchNorm2d", "[n, c, h, w]", 4, 4)
+
+local LayerNorm = layer.define("LayerNorm(normalized_shape: ints, eps: number = 1e-5, elementwise_affine: bool = true, "
+  .. "bias: bool = true, dtype: any?)", "normalized_shape eps= elementwise_affine= bias=")
+layers.LayerNorm, LayerNorm.reset_parameters = LayerNorm, reset_parameters
+
+function LayerNorm:build()
+  layer.check_sizes(self, 0, "normalized_shape")
+  add_scale_and_shift(self, self.elementwise_affine, self.normalized_shape)
+end
+
+---@param x dl.Tensor
+---@return dl.Tensor
+function LayerNorm:forward(x)
+  return dl.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+end
+
+local GroupNorm = layer.define("GroupNorm(num_groups: int, num_channels: int, eps: number = 1e-5, affine: bool = true, "
+  .. "dtype: any?, bias: bool = true)", "num_groups num_channels eps= affine= bias=")
+layers.GroupNorm, GroupNorm.reset_parameters = GroupNorm, reset_parameters
+
+function GroupNorm:build()
+  layer.check_sizes(self, 1, "num_groups", "num_channels")
+  layer.check(self, self.num_channels % self.num_groups == 0, "num_channels",
+    ("divisible by num_groups (%d)"):format(self.num_groups))
+  add_scale_and_shift(self, self.affine, { self.num_channels })
+end
+
+---@param x dl.Tensor
+---@return dl.Tensor
+function GroupNorm:forward(x)
+  return dl.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+end
+
+return layers

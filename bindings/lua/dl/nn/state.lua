@@ -1,0 +1,175 @@
+-- A module's tensors as a whole: saving, loading and converting them.
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local op = require("dl.signature")
+local parts = require("dl.nn.parts")
+
+local state = {}
+
+local LISTED = 8 -- keys that one line of an error shows
+
+---@param x dl.Tensor
+---@return string
+function state.shape_text(x)
+  return "[" .. table.concat(x:shape(), ", ") .. "]"
+end
+
+--- Raises "`problem` 'word'", with the nearest of `known`.
+---@param problem string
+---@param word any
+---@param known string[]
+---@return any
+function state.raise_unknown(problem, word, known)
+  errors.raise("%s '%s'%s", problem, tostring(word), errors.suggest(tostring(word), known))
+end
+
+---@param caller string
+---@param module any
+---@return dl.nn.Part[]
+local function saved_parts(caller, module)
+  if not parts.is_module(module) then errors.raise("%s: call it on a module with a colon", caller) end
+  local saved, taken = {}, {}
+  for _, part in ipairs(parts.under(module, true)) do
+    if part.kind ~= "module" and not part.transient then
+      if taken[part.name] then errors.raise("%s: two tensors have the key '%s'", caller, part.name) end
+      saved[#saved + 1], taken[part.name] = part, true
+    end
+  end
+  return saved
+end
+
+local clones = op("state_dict(clone: bool = false)", function(clone)
+  return clone
+end)
+
+--- Parameters and buffers by PyTorch's keys. They share the module's memory, unless `{ clone = true }`.
+---@param module dl.nn.Module
+---@param ... any
+---@return table<string, dl.Tensor> tensors
+---@return string[] keys in PyTorch's order
+function state.save(module, ...)
+  local saved, clone = saved_parts("state_dict", module), clones(...)
+  local tensors, keys = {}, {}
+  for index, part in ipairs(saved) do
+    local tensor = part.value:detach()
+    keys[index], tensors[part.name] = part.name, dl.keep(clone and tensor:clone() or tensor)
+  end
+  return tensors, keys
+end
+
+--- "module." if all the given keys start with it, as those of PyTorch's data-parallel wrappers do, and dropping it
+--- matches more of the module's.
+---@param saved dl.nn.Part[]
+---@param given table<string, boolean>
+---@return string
+local function wrapper_prefix(saved, given)
+  for key in pairs(given) do
+    if key:sub(1, 7) ~= "module." then return "" end
+  end
+  local gain = 0
+  for _, part in ipairs(saved) do
+    gain = gain + (given["module." .. part.name] and 1 or 0) - (given[part.name] and 1 or 0)
+  end
+  return gain > 0 and "module." or ""
+end
+
+---@param problems string[]
+---@param title string
+---@param entries string[]
+---@param separator string
+local function report(problems, title, entries, separator)
+  if #entries == 0 then return end
+  local rest = #entries > LISTED and ("%sand %d more"):format(separator, #entries - LISTED) or ""
+  problems[#problems + 1] = title .. table.concat(entries, separator, 1, math.min(#entries, LISTED)) .. rest
+end
+
+local is_strict = op("load_state_dict(strict: bool = true)", function(strict)
+  return strict
+end)
+
+--- Copies `tensors` into the module, after checking all of them. With `{ strict = false }`, missing and unexpected keys
+--- are only reported; a wrong shape is always an error.
+---@param module dl.nn.Module
+---@param tensors table<string, dl.Tensor>
+---@param options? boolean|{ strict: boolean }
+---@return { missing_keys: string[], unexpected_keys: string[] }
+function state.load(module, tensors, options)
+  local saved = saved_parts("load_state_dict", module)
+  if type(tensors) ~= "table" or dl.is_tensor(tensors) or parts.is_module(tensors) then
+    errors.raise("load_state_dict: expected a table of tensors by name, got %s", parts.describe(tensors))
+  end
+  -- load_state_dict(other:state_dict()) also passes the list of keys.
+  local strict = (type(options) == "table" and options[1] ~= nil) or is_strict(options)
+  local given = {}
+  for key in pairs(tensors) do
+    given[tostring(key)] = true
+  end
+  local prefix = wrapper_prefix(saved, given)
+  local missing, unexpected, wrong, sources = {}, {}, {}, {}
+  for index, part in ipairs(saved) do
+    local key = prefix .. part.name
+    local source = given[key] and tensors[key] or nil
+    given[key] = nil
+    if source == nil then
+      -- PyTorch too accepts checkpoints from before this counter existed.
+      if not key:find("num_batches_tracked$") then missing[#missing + 1] = part.name end
+    elseif not dl.is_tensor(source) then
+      wrong[#wrong + 1] = ("%s must be a tensor, got %s"):format(key, parts.describe(source))
+    else
+      local wanted, found = state.shape_text(part.value), state.shape_text(source)
+      if wanted ~= found and not (wanted == "[]" and found == "[1]") then
+        wrong[#wrong + 1] = ("%s must have shape %s, got %s"):format(key, wanted, found)
+      end
+      sources[index] = source
+    end
+  end
+  for key in pairs(given) do
+    unexpected[#unexpected + 1] = key
+  end
+  table.sort(unexpected)
+
+  local problems = {}
+  report(problems, "", wrong, "\n  ")
+  if strict then
+    report(problems, "missing keys: ", missing, ", ")
+    report(problems, "unexpected keys: ", unexpected, ", ")
+    if #wrong == 0 and #problems > 0 then problems[#problems + 1] = "pass { strict = false } to load the rest" end
+  end
+  if #problems > 0 then
+    errors.raise("load_state_dict: the tensors do not fit this %s:\n  %s", module.class_name,
+      table.concat(problems, "\n  "))
+  end
+  dl.no_grad(function()
+    for index, part in ipairs(saved) do
+      if sources[index] then part.value:copy_(sources[index]:reshape(part.value:shape())) end
+    end
+  end)
+  return { missing_keys = missing, unexpected_keys = unexpected }
+end
+
+---@param module dl.nn.Module
+---@param ... any the arguments of a tensor's to()
+function state.convert(module, ...)
+  local dtype = dl.zeros({}):to(...)
+  errors.raise("CONVERT", module, dtype)
+end
+
+local sets_to_none = op("zero_grad(set_to_none: bool = true)", function(set_to_none)
+  return set_to_none
+end)
+
+---@param parameters dl.Tensor[]
+---@param ... any set_to_none = true
+function state.zero_grad(parameters, ...)
+  local set_to_none = select("#", ...) == 0 or sets_to_none(...)
+  for index = 1, #parameters do
+    local parameter = parameters[index]
+    if set_to_none then
+      parameter.grad = nil
+    elseif parameter.grad then
+      parameter.grad:fill_(0)
+    end
+  end
+end
+
+return state

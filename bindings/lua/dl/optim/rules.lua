@@ -1,0 +1,141 @@
+-- The five optimisers: their options, their state, and the engine's call for each.
+local ffi = require("ffi")
+local native = require("dl.native")
+
+local C, run = native.C, native.run
+
+-- Checks return what was expected, or nothing if the value is good.
+
+---@param value any
+---@return string?
+local function amount(value)
+  if type(value) == "number" and value >= 0 and value < math.huge then return nil end
+  return "a finite number, at least 0"
+end
+
+---@param value any
+---@return string?
+local function fraction(value)
+  return (amount(value) or value > 1) and "in [0, 1]" or nil
+end
+
+---@param value any
+---@return string?
+local function flag(value)
+  return type(value) ~= "boolean" and "true or false" or nil
+end
+
+---@param value any
+---@return string?
+local function betas(value)
+  if type(value) == "table" and #value == 2 and not (amount(value[1]) or amount(value[2]))
+    and math.max(value[1], value[2]) < 1 then
+    return nil
+  end
+  return "two numbers in [0, 1)"
+end
+
+---@param name string
+---@return table
+local function new_options(name)
+  return ffi.new(name, { size = ffi.sizeof(name) }) --[[@as table]]
+end
+
+---@param tensor dl.Tensor?
+---@return ffi.cdata*?
+local function pointer(tensor)
+  return tensor and native.pointer(tensor)
+end
+
+local MAXIMIZE, NO_DECAY = { "maximize", false, flag }, { "weight_decay", 0, amount }
+
+---@type table<string, dl.optim.Rule>
+local rules = {}
+
+local sgd, sgd_slots, no_slots = new_options("dlr_sgd_options"), { "momentum_buffer" }, {}
+rules.SGD = {
+  name = "SGD",
+  options = { { "lr", 1e-3, amount }, { "momentum", 0, amount }, { "dampening", 0, fraction }, NO_DECAY,
+    { "nesterov", false, flag }, MAXIMIZE },
+  conflict = function(group)
+    if not group.nesterov or (group.momentum > 0 and group.dampening == 0) then return nil end
+    return ("nesterov needs momentum and no dampening, got %s and %s"):format(group.momentum, group.dampening)
+  end,
+  slots = sgd_slots,
+  required = 0,
+  prepare = function(group)
+    sgd.lr, sgd.momentum, sgd.dampening = group.lr, group.momentum, group.dampening
+    sgd.weight_decay, sgd.nesterov, sgd.maximize = group.weight_decay, group.nesterov, group.maximize
+    return sgd, group.momentum > 0 and sgd_slots or no_slots
+  end,
+  update = function(parameter, gradient, state, step, options)
+    run(C.dlr_sgd_step, parameter, gradient, pointer(state.momentum_buffer), step, options)
+  end,
+}
+
+---@param name string
+---@param weight_decay number
+---@param decoupled boolean
+---@return dl.optim.Rule
+local function adam_rule(name, weight_decay, decoupled)
+  local adam = new_options("dlr_adam_options")
+  local plain_slots, all_slots = { "exp_avg", "exp_avg_sq" }, { "exp_avg", "exp_avg_sq", "max_exp_avg_sq" }
+  return {
+    name = name,
+    options = { { "lr", 1e-3, amount }, { "betas", { 0.9, 0.999 }, betas }, { "eps", 1e-8, amount },
+      { "weight_decay", weight_decay, amount }, { "amsgrad", false, flag }, MAXIMIZE,
+      { "decoupled_weight_decay", decoupled, flag } },
+    slots = all_slots,
+    required = 2,
+    prepare = function(group)
+      adam.lr, adam.beta1, adam.beta2, adam.eps = group.lr, group.betas[1], group.betas[2], group.eps
+      adam.weight_decay, adam.decoupled_weight_decay = group.weight_decay, group.decoupled_weight_decay
+      adam.amsgrad, adam.maximize = group.amsgrad, group.maximize
+      return adam, group.amsgrad and all_slots or plain_slots
+    end,
+    update = function(parameter, gradient, state, step, options)
+      run(C.dlr_adam_step, parameter, gradient, pointer(state.exp_avg), pointer(state.exp_avg_sq),
+        pointer(state.max_exp_avg_sq), step, options)
+    end,
+  }
+end
+
+rules.Adam, rules.AdamW = adam_rule("Adam", 0, false), adam_rule("AdamW", 1e-2, true)
+
+local rmsprop = new_options("dlr_rmsprop_options")
+rules.RMSprop = {
+  name = "RMSprop",
+  options = { { "lr", 1e-2, amount }, { "alpha", 0.99, fraction }, { "eps", 1e-8, amount }, NO_DECAY,
+    { "momentum", 0, amount }, { "centered", false, flag }, MAXIMIZE },
+  slots = { "square_avg", "momentum_buffer", "grad_avg" },
+  required = 1,
+  prepare = function(group)
+    rmsprop.lr, rmsprop.alpha, rmsprop.eps, rmsprop.momentum = group.lr, group.alpha, group.eps, group.momentum
+    rmsprop.weight_decay, rmsprop.centered, rmsprop.maximize = group.weight_decay, group.centered, group.maximize
+    local slots = { "square_avg", group.momentum > 0 and "momentum_buffer" or nil }
+    if group.centered then slots[#slots + 1] = "grad_avg" end
+    return rmsprop, slots
+  end,
+  update = function(parameter, gradient, state, _, options)
+    run(C.dlr_rmsprop_step, parameter, gradient, pointer(state.square_avg), pointer(state.momentum_buffer),
+      pointer(state.grad_avg), options)
+  end,
+}
+
+local adadelta, adadelta_slots = new_options("dlr_adadelta_options"), { "square_avg", "acc_delta" }
+rules.Adadelta = {
+  name = "Adadelta",
+  options = { { "lr", 1, amount }, { "rho", 0.9, fraction }, { "eps", 1e-6, amount }, NO_DECAY, MAXIMIZE },
+  slots = adadelta_slots,
+  required = 2,
+  prepare = function(group)
+    adadelta.lr, adadelta.rho, adadelta.eps = group.lr, group.rho, group.eps
+    adadelta.weight_decay, adadelta.maximize = group.weight_decay, group.maximize
+    return adadelta, adadelta_slots
+  end,
+  update = function(parameter, gradient, state, _, options)
+    run(C.dlr_adadelta_step, parameter, gradient, pointer(state.square_avg), pointer(state.acc_delta), options)
+  end,
+}
+
+return rules

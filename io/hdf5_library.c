@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -11,10 +12,15 @@ static H5E_auto2_t host_handler;
 static void *host_handler_data;
 static bool host_handler_known;
 
+static void silence(void) { H5Eset_auto2(H5E_DEFAULT, NULL, NULL); }
+
 void dlr_hdf5_enter(void) {
+    static bool started;
     pthread_mutex_lock(&lock);
     host_handler_known = H5Eget_auto2(H5E_DEFAULT, &host_handler, &host_handler_data) >= 0;
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    silence();
+    /* After some damaged files libhdf5 complains at exit, unless it is silenced. This runs before its own handler. */
+    if (!started) started = atexit(silence) == 0;
 }
 
 void dlr_hdf5_leave(void) {

@@ -104,4 +104,13 @@ static inline void dlr_store_real(void *data, dlr_dtype dtype, int64_t i, double
     }
 }
 
+/* Integers go through int64, so that none loses bits on the way. */
+static inline void dlr_convert_element(void *to, dlr_dtype to_type, int64_t i, const void *from, dlr_dtype from_type,
+                                       int64_t j) {
+    if (from_type <= DLR_BFLOAT16 || (from_type == DLR_UINT64 && to_type <= DLR_BFLOAT16))
+        dlr_store_real(to, to_type, i, dlr_load_real(from, from_type, j));
+    else
+        dlr_store_integer(to, to_type, i, dlr_load_integer(from, from_type, j));
+}
+
 #endif

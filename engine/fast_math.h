@@ -44,6 +44,23 @@ DLR_MATH float dlr_logf(float x) {
     return x < 0.0f ? NAN : y;
 }
 
+/* 1 + x loses the low bits of x; the quotient puts them back. */
+DLR_MATH float dlr_log1pf(float x) {
+    float u = 1.0f + x, y = dlr_logf(u);
+    float corrected = y * (x / (u - 1.0f));
+    return u == 1.0f ? x : u == INFINITY ? y : corrected;
+}
+
+/* The standard normal distribution function, by formula 7.1.26 of Abramowitz and Stegun. Unlike the others here, its
+ * error is absolute: under 3e-7. */
+DLR_MATH float dlr_normal_cdff(float x) {
+    float t = 1.0f / (1.0f + 0.3275911f * 0.70710678f * fabsf(x));
+    float series =
+        t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    float tail = 0.5f * series * dlr_expf(-0.5f * x * x);
+    return x < 0.0f ? tail : 1.0f - tail;
+}
+
 DLR_MATH float dlr_sigmoidf(float x) { return 1.0f / (1.0f + dlr_expf(-x)); }
 
 DLR_MATH float dlr_tanhf(float x) {

@@ -20,6 +20,8 @@ typedef enum dlr_kernel { DLR_KERNEL_NONE, DLR_KERNELS(DLR_KERNEL_ID) DLR_KERNEL
 
 enum { DLR_MAX_INPUTS = 6, DLR_MAX_OUTPUTS = 5, DLR_MAX_ATTRS = 12, DLR_MAX_NUMS = 10, DLR_MESSAGE_SIZE = 256 };
 
+enum { DLR_MAX_OPERANDS = DLR_MAX_INPUTS + DLR_MAX_OUTPUTS };
+
 /* An operand. Strides count elements, are never negative and are 0 where a dimension is broadcast; the stride of a
  * dimension of size 1 means nothing. `data` is aligned only to the element's size. */
 typedef struct dlr_view {
@@ -70,6 +72,11 @@ typedef struct dlr_backend {
     bool (*run)(void *state, const dlr_instr *instr, void *workspace, char *message);
 } dlr_backend;
 
+/* Operands by number: the inputs, then the outputs. */
+static inline const dlr_view **dlr_instr_operand(dlr_instr *instr, int k) {
+    return k < DLR_MAX_INPUTS ? &instr->in[k] : &instr->out[k - DLR_MAX_INPUTS];
+}
+
 static inline int64_t dlr_view_numel(const dlr_view *view) {
     int64_t count = 1;
     for (int d = 0; d < view->ndim; d++) count *= view->shape[d];
@@ -77,6 +84,8 @@ static inline int64_t dlr_view_numel(const dlr_view *view) {
 }
 
 static inline bool dlr_is_float(dlr_dtype dtype) { return dtype <= DLR_BFLOAT16; }
+/* 0 for bool, 1 for integers, 2 for floats. */
+static inline int dlr_dtype_kind(dlr_dtype dtype) { return dlr_is_float(dtype) ? 2 : dtype != DLR_BOOL; }
 static inline int64_t dlr_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t dlr_max64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t dlr_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }

@@ -14,6 +14,11 @@ typedef struct dlr_call {
     double num[DLR_MAX_NUMS];         /* data of a plan: rates, scales and whatever else may change every step */
 } dlr_call;
 
+/* Operands by number: the inputs, then the outputs. */
+static inline dlr_tensor *dlr_operand(const dlr_call *call, int k) {
+    return k < DLR_MAX_INPUTS ? call->in[k] : call->out[k - DLR_MAX_INPUTS];
+}
+
 #define DLR_SAVE_IN(k) (1u << (k))
 #define DLR_SAVE_OUT(k) (1u << (DLR_MAX_INPUTS + (k)))
 
@@ -23,8 +28,8 @@ typedef struct dlr_op {
     unsigned saves;    /* the operands that grad() reads */
     bool random;       /* takes the next draw from the generator */
     /* Sets dx[k] for each input k with dlr_needs_grad(), using other ops; tracking is off. dx[k] may have any type and
-     * any shape that the input broadcasts to: the engine sums and converts it. It may be `dy` itself, or NULL for zero.
-     * `dy` has the result's shape and type but any strides, 0 included, and must not be written to. */
+     * any shape that broadcasts with the input's: the engine sums, expands and converts it. It may be `dy` itself, or
+     * NULL for zero. `dy` has the result's shape and type but any strides, 0 included, and must not be written to. */
     void (*grad)(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
 } dlr_op;
 
@@ -43,7 +48,7 @@ struct dlr_node {
     dlr_call saved; /* attr and num as given; of in and out, only those in op->saves */
     int count;      /* of edges */
 
-    uint64_t versions[DLR_MAX_INPUTS + DLR_MAX_OUTPUTS];
+    uint64_t versions[DLR_MAX_OPERANDS];
     int64_t refs;
     uint64_t sequence; /* later nodes have higher numbers */
     uint64_t visit;    /* the last backward pass that reached it */
@@ -77,6 +82,8 @@ bool dlr_check_given(dlr_context *ctx, const char *name, dlr_tensor *const *tens
 #define DLR_GIVEN(ctx, name, ...) \
     dlr_check_given(ctx, name, (dlr_tensor *const[]){__VA_ARGS__}, \
                     (int)(sizeof((dlr_tensor *const[]){__VA_ARGS__}) / sizeof(dlr_tensor *)))
+/* At most DLR_MAX_DIMS sizes, none negative, whose product cannot overflow. */
+bool dlr_check_shape(dlr_context *ctx, const char *name, const int64_t *shape, int ndim);
 /* Wraps a negative `dim` and checks it against `ndim`; a scalar counts as having one dimension. */
 bool dlr_check_dim(dlr_context *ctx, const char *name, int64_t dim, int ndim, int *wrapped);
 /* The same for a list without repeats, as a bit mask. An empty list means all. */
@@ -103,6 +110,10 @@ dlr_tensor *dlr_channels_last(dlr_context *ctx, dlr_tensor *x);
 /* A new tensor with the shape, type and memory order that input `k` had; without values, or zero. */
 dlr_tensor *dlr_new_for_input(dlr_context *ctx, const dlr_node *node, int k);
 dlr_tensor *dlr_zeros_for_input(dlr_context *ctx, const dlr_node *node, int k);
+/* `x`, or a copy if a kernel that writes `target` element by element would change it before reading it. */
+dlr_tensor *dlr_apart_from(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *target);
+/* The gradient of an op that only copies, converts, broadcasts or sums its one input. */
+void dlr_identity_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
 /* x * factor. */
 dlr_tensor *dlr_scale(dlr_context *ctx, dlr_tensor *x, double factor);
 

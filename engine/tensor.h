@@ -69,6 +69,7 @@ bool dlr_same_layout(const dlr_tensor *a, const dlr_tensor *b);
 
 /* For the engine's core. */
 
+static inline int64_t dlr_byte_offset(const dlr_tensor *x) { return x->offset * (int64_t)dlr_dtype_size(x->dtype); }
 /* As dlr_alias(), but owned by the caller instead of a scope. */
 dlr_tensor *dlr_snapshot(dlr_context *ctx, const dlr_tensor *x);
 bool dlr_storage_realize(dlr_context *ctx, const char *name, dlr_storage *storage);

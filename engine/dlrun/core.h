@@ -138,7 +138,8 @@ DLR_API bool dlr_requires_grad(const dlr_tensor *x);
 DLR_API bool dlr_is_leaf(const dlr_tensor *x);
 /* The gradient that `x` has collected, or NULL, with no error, if it has none. It has the memory order of `x`. */
 DLR_API dlr_tensor *dlr_grad(dlr_context *ctx, dlr_tensor *x);
-/* Replaces the gradient by `grad`, which has the shape and type of `x` and is shared, not copied. NULL clears it. */
+/* Replaces the gradient by `grad`, which has the shape and type of `x`. Its memory is shared if it is writable and laid
+ * out like `x`, and else copied. NULL clears it. */
 DLR_API dlr_status dlr_set_grad(dlr_context *ctx, dlr_tensor *x, dlr_tensor *grad);
 /* Adds the gradient of `root` to every leaf that requires one. `gradient` has the shape of `root`, and may be NULL if
  * that has one element. The graph is freed as it is used, unless `retain_graph`. A freed graph, or a saved tensor that

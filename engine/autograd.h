@@ -1,0 +1,31 @@
+/* The graph, for the engine's core.
+ *
+ * A tensor points to the node that computed it, and a node to the nodes and leaves of its inputs. Saved tensors are
+ * snapshots with no node, so there are no cycles. Writing in place gives the written tensor's base a new node; its
+ * views learn of that when they are next used. */
+#ifndef DLR_AUTOGRAD_H
+#define DLR_AUTOGRAD_H
+
+#include "context.h"
+
+/* A node that the caller owns, or NULL. `saves` replaces op->saves. */
+dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const dlr_call *call,
+                       dlr_tensor *const *inputs, int count);
+/* Accepts NULL. A chain of any length is freed without recursion. */
+void dlr_node_release(dlr_context *ctx, dlr_node *node);
+void dlr_node_drop_saved(dlr_context *ctx, dlr_node *node);
+/* Hands `node` to `y`, in place of any that it had. Returns `y`, or NULL if `node` is NULL. */
+dlr_tensor *dlr_attach(dlr_context *ctx, dlr_tensor *y, dlr_node *node);
+
+/* Brings a view's node up to date with the writes to its base. */
+bool dlr_refresh_view(dlr_context *ctx, dlr_tensor *x);
+/* The node for `x = source`, to be attached to the base of `x`, or to `x` if it has none. */
+dlr_node *dlr_overwrite_node(dlr_context *ctx, dlr_tensor *x, dlr_tensor *source);
+/* target += values, where elements of `target` may share an address. */
+void dlr_add_overlapping(dlr_context *ctx, dlr_tensor *target, dlr_tensor *values);
+
+static inline bool dlr_is_stale_view(const dlr_tensor *x) {
+    return x->base && !x->untracked_view && x->rewrites != x->base->rewrites;
+}
+
+#endif

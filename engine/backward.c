@@ -1,0 +1,202 @@
+/* The backward pass. It moves in small steps, each of which either happens whole or leaves no trace, so that it can be
+ * suspended when memory runs out and resumed after a collection. */
+#include "autograd.h"
+#include <stdlib.h>
+#include <string.h>
+
+static bool check_usable(dlr_context *ctx, const dlr_node *node) {
+    if (node->freed)
+        dlr_fail(ctx, DLR_ERROR_STATE,
+                 "backward: the graph was already freed at %s by an earlier backward; give that one retain_graph = "
+                 "true, or detach what is carried over",
+                 node->op->name);
+    for (int k = 0; k < DLR_MAX_OPERANDS; k++) {
+        const dlr_tensor *x = dlr_operand(&node->saved, k);
+        if (x && x->storage->version != node->versions[k])
+            dlr_fail(ctx, DLR_ERROR_STATE,
+                     "backward: the %s %s that %s saved for its gradient was changed in place; use an op that is not "
+                     "in place, or clone it first",
+                     k < DLR_MAX_INPUTS ? "input" : "result", dlr_shape_text(x).text, node->op->name);
+    }
+    return !dlr_failed(ctx);
+}
+
+static bool reach(dlr_context *ctx, dlr_node *node) {
+    dlr_pass *pass = &ctx->pass;
+    if (!node || node->visit == pass->visit) return true;
+    if (!check_usable(ctx, node)) return false;
+    if (!DLR_RESERVE(pass->nodes, pass->capacity, pass->count + 1) ||
+        !DLR_RESERVE(pass->dx, pass->dx_capacity, (size_t)node->count + DLR_MAX_INPUTS))
+        return dlr_fail_host_memory(ctx, "backward");
+    node->visit = pass->visit;
+    node->refs++;
+    pass->nodes[pass->count++] = node;
+    return true;
+}
+
+static int latest_first(const void *a, const void *b) {
+    uint64_t first = (*(dlr_node *const *)a)->sequence, second = (*(dlr_node *const *)b)->sequence;
+    return (first < second) - (first > second);
+}
+
+/* A node is made after its inputs' nodes, so falling sequence numbers are a valid order. */
+static bool list_nodes(dlr_context *ctx, dlr_node *root) {
+    dlr_pass *pass = &ctx->pass;
+    pass->visit++;
+    if (!reach(ctx, root)) return false;
+    for (size_t i = 0; i < pass->count; i++)
+        for (int k = 0; k < pass->nodes[i]->count; k++)
+            if (!reach(ctx, pass->nodes[i]->edge[k].node)) return false;
+    qsort(pass->nodes, pass->count, sizeof(dlr_node *), latest_first);
+    return true;
+}
+
+/* Sums over the dimensions along which the input was broadcast, and converts to its type. */
+static dlr_tensor *fit(dlr_context *ctx, const dlr_edge *edge, dlr_tensor *dx) {
+    int64_t dims[DLR_MAX_DIMS];
+    int count = 0, extra = dx->ndim - edge->ndim;
+    for (int d = 0; d < dx->ndim; d++)
+        if (dx->shape[d] != 1 && (d < extra || edge->shape[d - extra] == 1)) dims[count++] = d;
+    if (count) dx = dlr_sum(ctx, dx, dims, count, true);
+    for (int d = 0; d < extra; d++) dx = dlr_select(ctx, dx, 0, 0);
+    if (dx && dx->dtype != edge->dtype) dx = dlr_cast(ctx, dx, edge->dtype);
+    if (dx && dx->ndim == edge->ndim && memcmp(dx->shape, edge->shape, sizeof *dx->shape * (size_t)dx->ndim) == 0)
+        return dx;
+    return dlr_expand(ctx, dx, edge->shape, edge->ndim);
+}
+
+static void drop_gradients(dlr_context *ctx, const dlr_node *node) {
+    for (int k = 0; k < node->count; k++) dlr_release(ctx, ctx->pass.dx[k]);
+}
+
+/* Fills pass.dx with snapshots that the pass owns. */
+static bool compute(dlr_context *ctx, dlr_node *node) {
+    dlr_tensor **dx = ctx->pass.dx;
+    for (int k = 0; k < node->count + DLR_MAX_INPUTS; k++) dx[k] = NULL;
+    if (node->sum) {
+        if (!check_usable(ctx, node) || dlr_scope_begin(ctx) != DLR_OK) return false;
+        node->op->grad(ctx, node, node->sum, dx);
+        for (int k = 0; k < node->count; k++)
+            dx[k] = dx[k] && dlr_needs_grad(node, k) ? dlr_snapshot(ctx, fit(ctx, &node->edge[k], dx[k])) : NULL;
+        dlr_scope_end(ctx);
+        if (dlr_failed(ctx)) {
+            drop_gradients(ctx, node);
+            return false;
+        }
+    }
+    dlr_release(ctx, node->sum);
+    node->sum = NULL;
+    if (!ctx->pass.retain_graph) {
+        dlr_node_drop_saved(ctx, node);
+        node->freed = true;
+    }
+    return true;
+}
+
+/* Whether `dx` can become the leaf's gradient as it is: nobody else sees its memory, and none of that is spare. */
+static bool can_adopt(const dlr_tensor *leaf, const dlr_tensor *dx) {
+    return dx->storage->refs == 1 && dx->storage->bytes == (size_t)dlr_numel(dx) * dlr_dtype_size(dx->dtype) &&
+           dlr_same_layout(leaf, dx) && dlr_is_dense(dx);
+}
+
+static void add_to_leaf(dlr_context *ctx, dlr_tensor *leaf, dlr_tensor *dx) {
+    if (!leaf->requires_grad) return; /* frozen since the forward pass */
+    if (leaf->grad) {
+        dlr_add_(ctx, leaf->grad, dx);
+    } else if (can_adopt(leaf, dx)) {
+        dx->read_only = dx->is_number = false;
+        leaf->grad = dlr_keep(ctx, dx);
+    } else {
+        leaf->grad = dlr_keep(ctx, dlr_copy_(ctx, dlr_new_like(ctx, leaf, leaf->dtype), dx));
+    }
+}
+
+static bool deliver(dlr_context *ctx, const dlr_edge *edge, dlr_tensor *dx) {
+    if (dlr_scope_begin(ctx) != DLR_OK) return false;
+    if (edge->leaf) {
+        add_to_leaf(ctx, edge->leaf, dx);
+    } else {
+        dlr_tensor *sum = edge->node->sum ? dlr_add(ctx, edge->node->sum, dx) : dx;
+        if (sum) {
+            dlr_release(ctx, edge->node->sum);
+            edge->node->sum = dlr_keep(ctx, sum);
+        }
+    }
+    dlr_scope_end(ctx);
+    return !dlr_failed(ctx);
+}
+
+static bool advance(dlr_context *ctx) {
+    dlr_pass *pass = &ctx->pass;
+    dlr_node *node = pass->nodes[pass->next];
+    if (!pass->computed && !compute(ctx, node)) return false;
+    pass->computed = true;
+    for (int k = 0; k < node->count; k++) {
+        if (pass->dx[k] && !deliver(ctx, &node->edge[k], pass->dx[k])) return false;
+        dlr_release(ctx, pass->dx[k]);
+        pass->dx[k] = NULL;
+    }
+    pass->computed = false;
+    pass->next++;
+    return true;
+}
+
+void dlr_backward_cancel(dlr_context *ctx) {
+    dlr_pass *pass = &ctx->pass;
+    if (pass->computed) drop_gradients(ctx, pass->nodes[pass->next]);
+    for (size_t i = 0; i < pass->count; i++) {
+        dlr_release(ctx, pass->nodes[i]->sum);
+        pass->nodes[i]->sum = NULL;
+        dlr_node_release(ctx, pass->nodes[i]);
+    }
+    pass->count = pass->next = 0;
+    pass->active = pass->computed = false;
+}
+
+bool dlr_backward_suspended(const dlr_context *ctx) { return ctx->pass.active; }
+
+dlr_status dlr_backward_resume(dlr_context *ctx) {
+    dlr_pass *pass = &ctx->pass;
+    if (!pass->active) dlr_fail(ctx, DLR_ERROR_STATE, "backward_resume: no backward pass is suspended");
+    if (dlr_failed(ctx)) return ctx->status;
+    bool enabled = dlr_set_grad_enabled(ctx, false);
+    while (pass->next < pass->count && advance(ctx)) continue;
+    dlr_set_grad_enabled(ctx, enabled);
+    if (ctx->status != DLR_ERROR_MEMORY) dlr_backward_cancel(ctx);
+    return ctx->status;
+}
+
+/* Stands above the root, so that a root which is a leaf is no special case. */
+static const dlr_op root_op = {.name = "backward", .grad = dlr_identity_grad};
+
+dlr_status dlr_backward(dlr_context *ctx, dlr_tensor *root, dlr_tensor *gradient, bool retain_graph) {
+    if (!DLR_GIVEN(ctx, "backward", root)) return ctx->status;
+    dlr_backward_cancel(ctx);
+    if (!dlr_requires_grad(root))
+        dlr_fail(ctx, DLR_ERROR_STATE,
+                 "backward: this tensor does not require a gradient: it depends on no parameter, or was computed under "
+                 "no_grad or from detached values");
+    else if (!gradient && dlr_numel(root) != 1)
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT,
+                 "backward: expected one element, got the shape %s; reduce it or pass a gradient",
+                 dlr_shape_text(root).text);
+    else if (gradient && !dlr_same_shape(root, gradient))
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "backward: the gradient has the shape %s, but the tensor has %s",
+                 dlr_shape_text(gradient).text, dlr_shape_text(root).text);
+    dlr_node *top = dlr_node_new(ctx, &root_op, 0, NULL, &root, 1);
+    if (!top) return ctx->status;
+    if (list_nodes(ctx, top) && dlr_scope_begin(ctx) == DLR_OK) {
+        /* A copy, since the caller's tensor could be a gradient that this pass adds to. */
+        gradient = gradient ? dlr_clone(ctx, dlr_detach(ctx, gradient)) : dlr_full_like(ctx, root, root->dtype, 1);
+        top->sum = dlr_snapshot(ctx, gradient);
+        dlr_scope_end(ctx);
+    }
+    dlr_node_release(ctx, top);
+    if (dlr_failed(ctx)) {
+        dlr_backward_cancel(ctx);
+        return ctx->status;
+    }
+    ctx->pass.active = true;
+    ctx->pass.retain_graph = retain_graph;
+    return dlr_backward_resume(ctx);
+}

@@ -1,0 +1,154 @@
+/* Contexts: their settings, their error and their generator's state. */
+#include "context.h"
+#include "cpu/cpu.h"
+#include "cpu/host.h"
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const char *dlr_version(void) { return DLR_VERSION; }
+
+void *dlr_fail(dlr_context *ctx, dlr_status status, const char *format, ...) {
+    if (ctx->status != DLR_OK) return NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(ctx->message, sizeof ctx->message, format, arguments);
+    va_end(arguments);
+    ctx->status = status;
+    return NULL;
+}
+
+static dlr_text bytes_text(size_t bytes) {
+    static const char *const units[] = {"bytes", "kB", "MB", "GB", "TB", "PB", "EB"};
+    double amount = (double)bytes;
+    int unit = 0;
+    for (; amount >= 999.5; unit++) amount /= 1000;
+    dlr_text text;
+    snprintf(text.text, sizeof text.text, "%.3g %s", amount, units[unit]);
+    return text;
+}
+
+void *dlr_fail_host_memory(dlr_context *ctx, const char *name) {
+    return dlr_fail(ctx, DLR_ERROR_MEMORY, "%s: out of memory", name);
+}
+
+void *dlr_fail_device_memory(dlr_context *ctx, const char *name, size_t bytes) {
+    const dlr_device *device = &ctx->device;
+    return dlr_fail(ctx, DLR_ERROR_MEMORY, "%s: out of memory on %s: asked for %s with %s in use; the limit is %s",
+                    name, device->backend->name, bytes_text(bytes).text, bytes_text(device->in_use).text,
+                    bytes_text(device->limit).text);
+}
+
+void *dlr_fail_unsupported(dlr_context *ctx, const char *name) {
+    return dlr_fail(ctx, DLR_ERROR_UNSUPPORTED, "%s: the device %s has no kernel for this op with these types", name,
+                    ctx->device.backend->name);
+}
+
+const char *dlr_error(const dlr_context *ctx) { return ctx->status == DLR_OK ? NULL : ctx->message; }
+dlr_status dlr_error_status(const dlr_context *ctx) { return ctx->status; }
+void dlr_clear_error(dlr_context *ctx) { ctx->status = DLR_OK; }
+
+/* A positive number from the environment, with an optional K, M, G or T if `sizes`; 0 if it is not set. */
+static double environment_number(dlr_context *ctx, const char *variable, bool sizes, double most) {
+    const char *text = getenv(variable);
+    if (!text || !*text) return 0;
+    char *end;
+    double value = (double)strtoll(text, &end, 10);
+    for (int i = 0; sizes && i < 4; i++) {
+        if ((*end | 0x20) != "kmgt"[i]) continue;
+        value *= (double)(1ull << (10 * (i + 1)));
+        end += (end[1] | 0x20) == 'b' ? 2 : 1;
+        break;
+    }
+    if (!*end && value >= 1 && value <= most) return value;
+    dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s is '%s'; expected %s", variable, text,
+             sizes ? "a size such as 500M or 8G" : "a whole number from 1 to 1024");
+    return 0;
+}
+
+static void configure(dlr_context *ctx, const dlr_context_options *given) {
+    dlr_context_options options = {.size = sizeof options};
+    dlr_check_options(ctx, "context", &options, sizeof options, given);
+
+    size_t limit = options.memory_limit;
+    if (!limit) limit = (size_t)environment_number(ctx, "DLR_MEMORY_LIMIT", true, 0x1p62);
+    ctx->device.limit = limit ? (size_t)dlr_min64((int64_t)(limit & INT64_MAX), 1ll << 62) : dlr_host_memory();
+
+    int threads = options.threads;
+    if (!threads) threads = (int)environment_number(ctx, "DLR_THREADS", false, DLR_MAX_THREADS);
+    dlr_set_threads(ctx, threads ? threads : dlr_host_cores());
+
+    const char *isa = options.isa ? options.isa : getenv("DLR_ISA");
+    if (isa && *isa && !dlr_cpu_set_path(ctx->device.state, isa))
+        dlr_fail(ctx, DLR_ERROR_UNSUPPORTED, "%s is '%s', but this processor and build have only these CPU paths: %s",
+                 options.isa ? "isa" : "DLR_ISA", isa, dlr_cpu_paths().text);
+}
+
+dlr_context *dlr_context_new(const dlr_context_options *options) {
+    dlr_context *ctx = calloc(1, sizeof *ctx);
+    if (!ctx) return NULL;
+    ctx->device.backend = &dlr_cpu_backend;
+    ctx->device.state = dlr_cpu_new();
+    if (!ctx->device.state) {
+        free(ctx);
+        return NULL;
+    }
+    ctx->grad_enabled = true;
+    configure(ctx, options);
+    return ctx;
+}
+
+void dlr_context_free(dlr_context *ctx) {
+    if (!ctx) return;
+    dlr_backward_cancel(ctx);
+    dlr_recording_free(ctx);
+    dlr_plans_free(ctx);
+    ctx->scope_count = 0;
+    dlr_sweep(ctx, false);
+    free(ctx->held);
+    free(ctx->scopes);
+    free(ctx->pass.nodes);
+    free(ctx->pass.dx);
+    dlr_small_free(&ctx->small);
+    dlr_blocks_free(&ctx->device);
+    dlr_cpu_free(ctx->device.state);
+    free(ctx);
+}
+
+dlr_status dlr_set_threads(dlr_context *ctx, int threads) {
+    if (threads < 1 || threads > DLR_MAX_THREADS) {
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "threads: expected 1 to %d, got %d", DLR_MAX_THREADS, threads);
+    } else if (threads != dlr_threads(ctx)) {
+        dlr_plans_free(ctx); /* their workspaces were sized for the old count */
+        if (!dlr_cpu_set_threads(ctx->device.state, threads)) dlr_fail_host_memory(ctx, "threads");
+    }
+    return ctx->status;
+}
+
+int dlr_threads(const dlr_context *ctx) { return dlr_cpu_threads(ctx->device.state); }
+const char *dlr_isa(const dlr_context *ctx) { return dlr_cpu_path(ctx->device.state); }
+
+void dlr_get_stats(const dlr_context *ctx, dlr_stats *stats) {
+    if (stats->size < sizeof *stats) return;
+    *stats = (dlr_stats){.size = stats->size,
+                         .bytes_in_use = ctx->device.in_use,
+                         .bytes_cached = ctx->device.cached,
+                         .bytes_peak = ctx->device.peak,
+                         .bytes_limit = ctx->device.limit,
+                         .system_allocations = ctx->device.system_allocations,
+                         .kernels_run = ctx->kernels_run,
+                         .plans_built = ctx->plans.built,
+                         .plans_replayed = ctx->plans.replayed};
+}
+
+void dlr_manual_seed(dlr_context *ctx, uint64_t seed) { dlr_set_random_state(ctx, seed, 0); }
+
+void dlr_get_random_state(const dlr_context *ctx, uint64_t *seed, uint64_t *draws) {
+    *seed = ctx->seed;
+    *draws = ctx->draws;
+}
+
+void dlr_set_random_state(dlr_context *ctx, uint64_t seed, uint64_t draws) {
+    ctx->seed = seed;
+    ctx->draws = draws;
+}

@@ -1,0 +1,57 @@
+/* The context, from the inside. Only the engine's core includes this; ops use op.h. */
+#ifndef DLR_CONTEXT_H
+#define DLR_CONTEXT_H
+
+#include "memory.h"
+#include "op.h"
+#include "plan/recording.h"
+
+/* A backward pass, kept here so that it can be suspended between any two ops. */
+typedef struct dlr_pass {
+    bool active, retain_graph;
+    dlr_node **nodes; /* every node that the root reaches, latest first */
+    size_t count, capacity, next;
+    dlr_tensor **dx; /* the gradients of nodes[next]'s inputs, once `computed` */
+    size_t dx_capacity;
+    bool computed;
+    uint64_t visit;
+} dlr_pass;
+
+struct dlr_context {
+    dlr_status status;
+    char message[1024];
+
+    dlr_device device;
+    dlr_small_cache small;
+
+    dlr_tensor **held; /* one reference each; an inner scope's come last */
+    size_t held_count, held_capacity;
+    size_t *scopes; /* where each open scope starts in `held` */
+    size_t scope_count, scope_capacity;
+    dlr_tensor *queued; /* see dlr_release_later() */
+
+    bool grad_enabled;
+    uint64_t node_sequence;
+    dlr_node *dead_nodes;
+    bool burying;
+    dlr_pass pass;
+
+    uint64_t seed, draws;
+
+    int step_depth;
+    dlr_recording recording;
+    dlr_plan_cache plans;
+    uint64_t kernels_run;
+};
+
+/* These leave an error that blames `name`, and return NULL. */
+void *dlr_fail_host_memory(dlr_context *ctx, const char *name);
+void *dlr_fail_device_memory(dlr_context *ctx, const char *name, size_t bytes);
+void *dlr_fail_unsupported(dlr_context *ctx, const char *name);
+
+/* Runs or records the op's kernel, and nothing more. */
+bool dlr_issue(dlr_context *ctx, const dlr_op *op, const dlr_call *call);
+/* Refuses a tensor that a failed step did not compute. */
+bool dlr_check_computed(dlr_context *ctx, const char *name, const dlr_tensor *x);
+
+#endif

@@ -1,0 +1,174 @@
+/* The CPU back end's table: its memory, and the choice of a path and a routine. */
+#include "cpu/cpu.h"
+#include "cpu/routine.h"
+#include "routine_tables.h"
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define DECLARE(name, path) extern const dlr_routine dlr_routines_##name##_##path[];
+#define LIST(name, path) dlr_routines_##name##_##path,
+#define TABLES(list, path) list(DECLARE, path) static const dlr_routine *const path##_tables[] = {list(LIST, path) NULL}
+
+static bool always(void) { return true; }
+
+TABLES(DLR_REFERENCE_TABLES, reference);
+TABLES(DLR_VECTOR_TABLES, portable);
+
+#ifdef DLR_X86_PATHS
+TABLES(DLR_VECTOR_TABLES, avx2);
+TABLES(DLR_VECTOR_TABLES, avx512);
+
+static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+}
+#endif
+
+/* The best first. An emulated path runs only when asked for by name. */
+static const struct {
+    const char *name;
+    bool (*available)(void);
+    const dlr_routine *const *tables;
+} paths[] = {
+#ifdef DLR_X86_PATHS
+    {"avx512", has_avx512, avx512_tables}, {"avx2", has_avx2, avx2_tables},
+#endif
+    {"portable", always, portable_tables}, {"reference", always, NULL},
+#ifdef DLR_EMULATE_AVX512
+    {"avx512", always, avx512_tables},
+#endif
+};
+
+enum { PATH_COUNT = sizeof paths / sizeof *paths, MAX_CANDIDATES = 12 };
+
+struct dlr_cpu {
+    dlr_pool *pool;
+    int threads, path;
+    const dlr_routine *candidates[DLR_KERNEL_COUNT][MAX_CANDIDATES + 1]; /* in order of preference, up to a NULL */
+};
+
+static int find_path(const char *name) {
+    for (int path = 0; path < PATH_COUNT; path++)
+        if ((!name || strcmp(name, paths[path].name) == 0) && paths[path].available()) return path;
+    return -1;
+}
+
+bool dlr_isa_available(const char *isa) { return isa && find_path(isa) >= 0; }
+
+dlr_text dlr_cpu_paths(void) {
+    dlr_text text = {""};
+    size_t used = 0;
+    for (int path = 0; path < PATH_COUNT; path++)
+        if (find_path(paths[path].name) == path)
+            used +=
+                (size_t)snprintf(text.text + used, sizeof text.text - used, "%s%s", used ? ", " : "", paths[path].name);
+    return text;
+}
+
+static void add_candidates(dlr_cpu *cpu, const dlr_routine *const *tables) {
+    for (; tables && *tables; tables++) {
+        for (const dlr_routine *routine = *tables; routine->run; routine++) {
+            int count = 0;
+            while (cpu->candidates[routine->kernel][count]) count++;
+            if (count < MAX_CANDIDATES) cpu->candidates[routine->kernel][count] = routine;
+        }
+    }
+}
+
+bool dlr_cpu_set_path(dlr_cpu *cpu, const char *name) {
+    int path = find_path(name);
+    if (path < 0) return false;
+    cpu->path = path;
+    memset(cpu->candidates, 0, sizeof cpu->candidates);
+    add_candidates(cpu, paths[path].tables);
+    add_candidates(cpu, reference_tables);
+    return true;
+}
+
+bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads) {
+    dlr_pool *pool = dlr_pool_new(threads);
+    if (!pool) return false;
+    dlr_pool_free(cpu->pool);
+    cpu->pool = pool;
+    cpu->threads = threads;
+    return true;
+}
+
+const char *dlr_cpu_path(const dlr_cpu *cpu) { return paths[cpu->path].name; }
+int dlr_cpu_threads(const dlr_cpu *cpu) { return cpu->threads; }
+
+dlr_cpu *dlr_cpu_new(void) {
+    dlr_cpu *cpu = calloc(1, sizeof *cpu);
+    if (cpu && dlr_cpu_set_threads(cpu, 1) && dlr_cpu_set_path(cpu, NULL)) return cpu;
+    dlr_cpu_free(cpu);
+    return NULL;
+}
+
+void dlr_cpu_free(dlr_cpu *cpu) {
+    if (cpu) dlr_pool_free(cpu->pool);
+    free(cpu);
+}
+
+void dlr_cpu_fail(dlr_cpu_job *job, const char *format, ...) {
+    if (job->failed) return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(job->message, DLR_MESSAGE_SIZE, format, arguments);
+    va_end(arguments);
+    job->failed = true;
+}
+
+/* Large blocks ask for huge pages, which spare the kernels most of their TLB misses. */
+static void *allocate(void *state, size_t bytes) {
+    enum { HUGE_PAGE = 2 << 20 };
+    (void)state;
+    void *data;
+    if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : 64, bytes) != 0) return NULL;
+    if (bytes >= HUGE_PAGE) madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    return data;
+}
+
+static void release(void *state, void *data, size_t bytes) {
+    (void)state;
+    (void)bytes;
+    free(data);
+}
+
+static void transfer(void *state, void *to, const void *from, size_t bytes) {
+    (void)state;
+    memcpy(to, from, bytes);
+}
+
+/* An epilogue never changes the choice: a fused kernel must be the same routine, with the same results. */
+static bool prepare(void *state, dlr_instr *instr) {
+    const dlr_cpu *cpu = state;
+    for (const dlr_routine *const *candidate = cpu->candidates[instr->kernel]; *candidate; candidate++) {
+        const dlr_routine *routine = *candidate;
+        if (routine->accepts && !routine->accepts(instr)) continue;
+        if (instr->epilogue & ~routine->epilogues) return false;
+        instr->routine = routine;
+        instr->workspace_bytes = routine->workspace ? routine->workspace(instr, cpu->threads) : 0;
+        return true;
+    }
+    return false;
+}
+
+static bool run(void *state, const dlr_instr *instr, void *workspace, char *message) {
+    const dlr_cpu *cpu = state;
+    dlr_cpu_job job = {.pool = cpu->pool, .threads = cpu->threads, .workspace = workspace, .message = message};
+    ((const dlr_routine *)instr->routine)->run(instr, &job);
+    return !job.failed;
+}
+
+const dlr_backend dlr_cpu_backend = {.name = "cpu",
+                                     .allocate = allocate,
+                                     .release = release,
+                                     .upload = transfer,
+                                     .download = transfer,
+                                     .prepare = prepare,
+                                     .run = run};

@@ -1,0 +1,23 @@
+/* The CPU back end. */
+#ifndef DLR_CPU_CPU_H
+#define DLR_CPU_CPU_H
+
+#include "binding.h"
+#include "instr.h"
+
+typedef struct dlr_cpu dlr_cpu;
+
+extern const dlr_backend dlr_cpu_backend;
+
+/* The back end's state, with one thread and the best path; NULL if there is no memory. */
+dlr_cpu *dlr_cpu_new(void);
+void dlr_cpu_free(dlr_cpu *cpu);
+
+bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads);
+int dlr_cpu_threads(const dlr_cpu *cpu);
+bool dlr_cpu_set_path(dlr_cpu *cpu, const char *name);
+const char *dlr_cpu_path(const dlr_cpu *cpu);
+/* The paths that can run here, for messages. */
+dlr_text dlr_cpu_paths(void);
+
+#endif

@@ -1,0 +1,91 @@
+/* Values in and out: new tensors from the host, and reading them back. */
+#include "context.h"
+#include "convert.h"
+#include <math.h>
+
+dlr_tensor *dlr_empty(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim) {
+    dlr_tensor *x = dlr_new(ctx, "empty", dtype, shape, ndim);
+    return x && (ctx->step_depth || dlr_storage_realize(ctx, "empty", x->storage)) ? x : NULL;
+}
+
+static dlr_tensor *filled(dlr_context *ctx, const char *name, dlr_tensor *x, double value) {
+    const dlr_op op = {.name = name, .kernel = DLR_KERNEL_COPY};
+    return dlr_apply(ctx, &op, &(dlr_call){.out = {x}, .num = {value}});
+}
+
+dlr_tensor *dlr_full(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim, double value) {
+    const char *name = value == 0 ? "zeros" : value == 1 ? "ones" : "full";
+    return filled(ctx, name, dlr_new(ctx, name, dtype, shape, ndim), value);
+}
+
+dlr_tensor *dlr_zeros(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim) {
+    return dlr_full(ctx, dtype, shape, ndim, 0);
+}
+
+dlr_tensor *dlr_full_like(dlr_context *ctx, dlr_tensor *like, dlr_dtype dtype, double value) {
+    return filled(ctx, "full_like", dlr_new_like(ctx, like, dtype), value);
+}
+
+dlr_tensor *dlr_from_data(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim, const void *data) {
+    dlr_tensor *x = dlr_new(ctx, "tensor", dtype, shape, ndim);
+    if (!x || !dlr_storage_realize(ctx, "tensor", x->storage)) return NULL;
+    dlr_storage *storage = x->storage;
+    if (!storage->bytes) return x;
+    if (!data) return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "tensor: expected data, got NULL");
+    storage->device->backend->upload(storage->device->state, storage->data, data, storage->bytes);
+    return x;
+}
+
+dlr_tensor *dlr_number(dlr_context *ctx, double value) {
+    bool whole = fabs(value) < 0x1p63 && value == (double)(int64_t)value && (value != 0 || !signbit(value));
+    int64_t integer = whole ? (int64_t)value : 0;
+    dlr_tensor *x =
+        whole ? dlr_from_data(ctx, DLR_INT64, NULL, 0, &integer) : dlr_from_data(ctx, DLR_FLOAT64, NULL, 0, &value);
+    if (!x) return NULL;
+    x->is_number = x->read_only = true;
+    x->number = value;
+    return x;
+}
+
+/* The address of the first element, once all that was recorded for it has run. */
+static char *settle(dlr_context *ctx, const char *name, dlr_tensor *x) {
+    if (!DLR_GIVEN(ctx, name, x) || (x->storage->slot >= 0 && dlr_synchronize(ctx) != DLR_OK)) return NULL;
+    if (!dlr_check_computed(ctx, name, x) || !dlr_storage_realize(ctx, name, x->storage)) return NULL;
+    return (char *)x->storage->data + (dlr_numel(x) ? dlr_byte_offset(x) : 0);
+}
+
+void *dlr_data(dlr_context *ctx, dlr_tensor *x) { return settle(ctx, "data", x); }
+
+dlr_status dlr_read(dlr_context *ctx, dlr_tensor *x, dlr_dtype dtype, void *data, size_t bytes) {
+    if (!DLR_GIVEN(ctx, "read", x) || !dlr_check_dtype(ctx, "read", dtype)) return ctx->status;
+    size_t needed = (size_t)dlr_numel(x) * dlr_dtype_size(dtype);
+    if (needed > (data ? bytes : 0)) {
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "read: %s as %s takes %zu bytes, but there is room for %zu",
+                 dlr_shape_text(x).text, dlr_dtype_name(dtype), needed, data ? bytes : 0);
+        return ctx->status;
+    }
+    if (!needed || !dlr_check_computed(ctx, "read", x) || dlr_scope_begin(ctx) != DLR_OK) return ctx->status;
+    dlr_tensor *packed = x;
+    if (x->dtype != dtype || !dlr_is_contiguous(x))
+        packed = dlr_copy_(ctx, dlr_new(ctx, "read", dtype, x->shape, x->ndim), dlr_alias(ctx, x));
+    const char *first = settle(ctx, "read", packed);
+    if (first) ctx->device.backend->download(ctx->device.state, data, first, needed);
+    dlr_scope_end(ctx);
+    return ctx->status;
+}
+
+double dlr_item(dlr_context *ctx, dlr_tensor *x) {
+    if (DLR_GIVEN(ctx, "item", x) && dlr_numel(x) != 1)
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "item: expected one element, got the shape %s", dlr_shape_text(x).text);
+    const char *first = settle(ctx, "item", x);
+    if (!first) return NAN;
+    union {
+        double f64;
+        float f32;
+        int64_t i64;
+        int32_t i32;
+        int16_t i16;
+    } cell;
+    ctx->device.backend->download(ctx->device.state, &cell, first, dlr_dtype_size(x->dtype));
+    return dlr_load_real(&cell, x->dtype, 0);
+}

@@ -1,0 +1,94 @@
+/* From a recording's key to its plan. */
+#include "plan/plan.h"
+#include <stdlib.h>
+#include <string.h>
+
+void dlr_plan_free(dlr_plan *plan) {
+    if (!plan) return;
+    free(plan->key);
+    free(plan->instrs);
+    free(plan->operands);
+    free(plan->slots);
+    free(plan);
+}
+
+static void decode(dlr_plan *plan) {
+    const int64_t *word = plan->key;
+    dlr_plan_operand *operand = plan->operands;
+    for (size_t i = 0; i < plan->instr_count; i++) {
+        dlr_instr *instr = &plan->instrs[i].instr;
+        instr->kernel = (dlr_kernel)*word++;
+        int64_t present = *word++;
+        for (int a = 0; a < DLR_MAX_ATTRS; a++) instr->attr[a] = *word++;
+        for (int k = 0; k < DLR_MAX_OPERANDS; k++) {
+            if (!(present >> k & 1)) continue;
+            dlr_view *view = &operand->view;
+            operand++->slot = (size_t)*word++;
+            view->dtype = (dlr_dtype)*word++;
+            view->ndim = (int)*word++;
+            for (int d = 0; d < view->ndim; d++) view->shape[d] = *word++;
+            for (int d = 0; d < view->ndim; d++) view->stride[d] = *word++;
+            *dlr_instr_operand(instr, k) = view;
+        }
+    }
+    for (size_t i = 0; i < plan->slot_count; i++) {
+        plan->slots[i].kind = (dlr_slot_kind)*word++;
+        plan->slots[i].bytes = (size_t)*word++;
+    }
+}
+
+void dlr_plan_trace(dlr_plan *plan) {
+    for (size_t s = 0; s < plan->slot_count; s++) plan->slots[s].uses = plan->slots[s].written_until = 0;
+    for (size_t i = 0; i < plan->instr_count; i++) {
+        for (int k = 0; k < DLR_PLAN_OPERANDS && !plan->instrs[i].dropped; k++) {
+            const dlr_view *view = dlr_plan_view(&plan->instrs[i].instr, k);
+            if (!view) continue;
+            dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
+            if (!slot->uses++) slot->first = i;
+            if (dlr_is_output(k)) slot->written_until = i + 1;
+        }
+    }
+}
+
+/* An instruction is needed if it writes to something that outlives the step or that a later needed one touches. */
+void dlr_plan_drop_unused(dlr_plan *plan) {
+    for (size_t s = 0; s < plan->slot_count; s++) plan->slots[s].uses = plan->slots[s].kind != DLR_SLOT_TEMPORARY;
+    for (size_t i = plan->instr_count; i-- > 0;) {
+        const dlr_instr *instr = &plan->instrs[i].instr;
+        bool needed = false;
+        for (int k = 0; k < DLR_MAX_OUTPUTS; k++)
+            needed |= instr->out[k] && plan->slots[dlr_slot_of(instr->out[k])].uses;
+        plan->instrs[i].dropped = !needed;
+        for (int k = 0; k < DLR_PLAN_OPERANDS && needed; k++)
+            if (dlr_plan_view(instr, k)) plan->slots[dlr_slot_of(dlr_plan_view(instr, k))].uses++;
+    }
+}
+
+static bool prepare_all(dlr_context *ctx, dlr_plan *plan) {
+    for (size_t i = 0; i < plan->instr_count; i++)
+        if (!plan->instrs[i].dropped && !ctx->device.backend->prepare(ctx->device.state, &plan->instrs[i].instr))
+            return dlr_fail_unsupported(ctx, ctx->recording.instrs[i].name);
+    return true;
+}
+
+dlr_plan *dlr_plan_build(dlr_context *ctx, const int64_t *key, size_t key_size) {
+    dlr_plan *plan = calloc(1, sizeof *plan);
+    if (!plan) return dlr_fail_host_memory(ctx, "step");
+    plan->key_size = key_size;
+    plan->instr_count = (size_t)key[key_size - 3];
+    plan->operand_count = (size_t)key[key_size - 2];
+    plan->slot_count = (size_t)key[key_size - 1];
+    plan->key = malloc(key_size * sizeof *key);
+    plan->instrs = calloc(plan->instr_count, sizeof *plan->instrs);
+    plan->operands = calloc(plan->operand_count, sizeof *plan->operands);
+    plan->slots = calloc(plan->slot_count, sizeof *plan->slots);
+    if (plan->key && plan->instrs && plan->operands && plan->slots) {
+        memcpy(plan->key, key, key_size * sizeof *key);
+        decode(plan);
+        dlr_plan_drop_unused(plan);
+        dlr_plan_fuse(plan, &ctx->device);
+        if (prepare_all(ctx, plan) && dlr_plan_lay_out(plan)) return plan;
+    }
+    dlr_plan_free(plan);
+    return dlr_fail_host_memory(ctx, "step"); /* unless prepare_all() has left its own error */
+}

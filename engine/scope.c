@@ -1,0 +1,74 @@
+/* Who keeps a tensor alive: scopes, dlr_keep(), views and the graph each hold a reference. */
+#include "autograd.h"
+
+dlr_tensor *dlr_keep(dlr_context *ctx, dlr_tensor *x) {
+    (void)ctx;
+    if (x) x->refs++;
+    return x;
+}
+
+/* A base is no view and a gradient has no gradient, so the recursion is shallow. */
+void dlr_release(dlr_context *ctx, dlr_tensor *x) {
+    if (!x || --x->refs > 0) return;
+    x->storage->refs--;
+    dlr_storage_drop_if_unused(ctx, x->storage);
+    dlr_node_release(ctx, x->node);
+    dlr_release(ctx, x->grad);
+    dlr_release(ctx, x->base);
+    dlr_small_give(&ctx->small, x, sizeof *x);
+}
+
+/* One entry always stays free, for dlr_scope_return(). */
+static bool reserve_held(dlr_context *ctx) { return DLR_RESERVE(ctx->held, ctx->held_capacity, ctx->held_count + 2); }
+
+dlr_tensor *dlr_hold(dlr_context *ctx, dlr_tensor *x) {
+    if (!x) return NULL;
+    if (!reserve_held(ctx)) return dlr_fail_host_memory(ctx, "scope");
+    ctx->held[ctx->held_count++] = dlr_keep(ctx, x);
+    return x;
+}
+
+static void release_down_to(dlr_context *ctx, size_t count) {
+    while (ctx->held_count > count) dlr_release(ctx, ctx->held[--ctx->held_count]);
+}
+
+dlr_status dlr_scope_begin(dlr_context *ctx) {
+    if (!reserve_held(ctx) || !DLR_RESERVE(ctx->scopes, ctx->scope_capacity, ctx->scope_count + 1)) {
+        dlr_fail_host_memory(ctx, "scope");
+        return DLR_ERROR_MEMORY;
+    }
+    ctx->scopes[ctx->scope_count++] = ctx->held_count;
+    return DLR_OK;
+}
+
+void dlr_scope_end(dlr_context *ctx) {
+    if (ctx->scope_count)
+        release_down_to(ctx, ctx->scopes[--ctx->scope_count]);
+    else
+        dlr_fail(ctx, DLR_ERROR_STATE, "scope_end: no scope is open");
+}
+
+dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x) {
+    dlr_keep(ctx, x);
+    dlr_scope_end(ctx);
+    if (x) ctx->held[ctx->held_count++] = x;
+    return x;
+}
+
+void dlr_release_later(dlr_context *ctx, dlr_tensor *x) {
+    if (x->queued++) return;
+    x->next_queued = ctx->queued;
+    ctx->queued = x;
+}
+
+double dlr_sweep(dlr_context *ctx, bool spare_held) {
+    if (!ctx->scope_count && !spare_held) release_down_to(ctx, 0);
+    while (ctx->queued) {
+        dlr_tensor *x = ctx->queued;
+        ctx->queued = x->next_queued;
+        x->refs -= x->queued - 1;
+        x->queued = 0;
+        dlr_release(ctx, x);
+    }
+    return (double)(ctx->device.in_use - ctx->plans.arena_bytes + ctx->small.in_use);
+}

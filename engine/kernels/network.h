@@ -42,4 +42,6 @@ typedef enum dlr_loss_kind {
     DLR_LOSS_BINARY    /* binary cross-entropy of a probability; LOSS fails on operands outside [0, 1] */
 } dlr_loss_kind;
 
+#define DLR_IMPROBABLE_MESSAGE "expected input and target from 0 to 1, got %.9g and %.9g"
+
 #endif

@@ -34,7 +34,7 @@ static void loss(const dlr_instr *instr, dlr_cpu_job *job) {
     for (int64_t i = 0, count = dlr_view_numel(instr->in[0]); i < count; i++) {
         double x = at(instr->in[0], i), target = at(instr->in[1], i);
         if (instr->attr[0] == DLR_LOSS_BINARY && !(x >= 0 && x <= 1 && target >= 0 && target <= 1)) {
-            dlr_cpu_fail(job, "expected input and target from 0 to 1, got %.9g and %.9g", x, target);
+            dlr_cpu_fail(job, DLR_IMPROBABLE_MESSAGE, x, target);
             return;
         }
         double value = loss_of(instr->attr[0], x, target, num[1]);

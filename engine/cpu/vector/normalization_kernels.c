@@ -1,0 +1,280 @@
+/* The normalisation kernels for float32. Each is one pass over memory.
+ *
+ * Whatever the norm and the memory order, the input is seen as [sheets, rows, columns] with adjacent columns, and is cut
+ * into tiles by its shape alone. A small operand either has adjacent columns too, or one value for each row. Reductions
+ * leave float32 sums for each tile, which are added up in order in float64. */
+#include "lanes.h"
+
+enum { SHEETS, ROWS, COLUMNS, AXES };
+enum { OUT = DLR_MAX_INPUTS, OPERANDS = OUT + 2 }; /* operands are the inputs, then the outputs */
+enum { TILE_WIDTH = 1024, TILE_AREA = 16384, LEAST_HEIGHT = 32, MOST_HEIGHT = 256, ROW_GROUP = 8 };
+
+typedef struct grid {
+    const dlr_instr *instr;
+    int64_t size[AXES], stride[OPERANDS][AXES];
+    int64_t height, width, tiles_down, tiles_across, tiles;
+    bool per_column; /* a reduction gives a value for each column of a tile, or else for each row */
+    int64_t slots;   /* room for those values */
+    float *partials; /* [tiles, PARTS, slots] */
+} grid;
+
+/* What a tile leaves for each value. MOMENTS sums the powers of x - pivot, with a pivot near the mean, so that no digits
+ * are lost when the mean is large. */
+enum { FIRST, SECOND, PIVOT, PARTS };
+
+static const dlr_view *operand_view(const dlr_instr *instr, int k) { return k < OUT ? instr->in[k] : instr->out[k - OUT]; }
+
+static int64_t step_of(const dlr_view *view, int d) { return view && view->shape[d] > 1 ? view->stride[d] : 0; }
+
+/* Orders the dimensions as in memory and merges neighbours. False if more than three remain. */
+static bool find_axes(grid *g) {
+    const dlr_view *x = g->instr->in[0];
+    int order[DLR_MAX_DIMS], count = 0, axis = AXES;
+    for (int d = 0; d < x->ndim; d++) {
+        if (x->shape[d] == 1) continue;
+        int i = count++;
+        for (; i > 0 && x->stride[order[i - 1]] > x->stride[d]; i--) order[i] = order[i - 1];
+        order[i] = d;
+    }
+    for (int i = 0; i < count; i++) {
+        bool merges = axis < AXES;
+        for (int k = 0; merges && k < OPERANDS; k++)
+            merges = step_of(operand_view(g->instr, k), order[i]) == g->stride[k][axis] * g->size[axis];
+        if (!merges) {
+            if (--axis < 0) return false;
+            for (int k = 0; k < OPERANDS; k++) g->stride[k][axis] = step_of(operand_view(g->instr, k), order[i]);
+        }
+        g->size[axis] *= x->shape[order[i]];
+    }
+    return true;
+}
+
+static bool make_grid(const dlr_instr *instr, grid *g) {
+    *g = (grid){.instr = instr, .size = {1, 1, 1}};
+    if (dlr_view_numel(instr->in[0]) == 0 || !find_axes(g)) return false;
+    for (int k = 0; k < OPERANDS; k++) {
+        const dlr_view *view = operand_view(instr, k);
+        if (view && (view->dtype != DLR_FLOAT32 || g->stride[k][COLUMNS] > 1)) return false;
+    }
+    g->width = dlr_min64(g->size[COLUMNS], TILE_WIDTH);
+    g->height = dlr_min64(g->size[ROWS], dlr_max64(LEAST_HEIGHT, dlr_min64(TILE_AREA / g->width, MOST_HEIGHT)));
+    g->tiles_down = dlr_ceil_div(g->size[ROWS], g->height);
+    g->tiles_across = dlr_ceil_div(g->size[COLUMNS], g->width);
+    g->tiles = g->size[SHEETS] * g->tiles_down * g->tiles_across;
+    g->per_column = g->stride[OUT][COLUMNS] == 1;
+    g->slots = dlr_ceil_div(g->per_column ? g->width : g->height, DLR_LANES) * DLR_LANES;
+    return g->stride[0][COLUMNS] == 1;
+}
+
+/* An operand's part of a tile. */
+typedef struct patch {
+    float *data;
+    int64_t down;
+    bool varies; /* along a row */
+} patch;
+
+typedef struct tile {
+    int64_t start[AXES], height, width;
+} tile;
+
+static tile tile_at(const grid *g, int64_t number) {
+    int64_t band = number / g->tiles_across, column = number % g->tiles_across * g->width;
+    int64_t row = band % g->tiles_down * g->height;
+    return (tile){{band / g->tiles_down, row, column},
+                  dlr_min64(g->height, g->size[ROWS] - row),
+                  dlr_min64(g->width, g->size[COLUMNS] - column)};
+}
+
+static int64_t offset_of(const grid *g, const tile *t, int k) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < AXES; axis++) offset += t->start[axis] * g->stride[k][axis];
+    return offset;
+}
+
+/* An absent operand reads as `*absent`. */
+DLR_INLINE patch patch_of(const grid *g, const tile *t, int k, float *absent) {
+    const dlr_view *view = operand_view(g->instr, k);
+    if (!view) return (patch){absent, 0, false};
+    return (patch){(float *)view->data + offset_of(g, t, k), g->stride[k][ROWS], g->stride[k][COLUMNS] == 1};
+}
+
+DLR_INLINE float *cell(patch p, int64_t row, int64_t column) { return p.data + row * p.down + column; }
+
+DLR_INLINE vfloat small(patch p, int64_t row, int64_t column, int64_t lanes) {
+    return p.varies ? v_read(cell(p, row, column), lanes) : v_splat(*cell(p, row, 0));
+}
+
+/* ---- Element-wise kernels ---- */
+
+static bool accepts_elementwise(const dlr_instr *instr) {
+    grid g;
+    if (!make_grid(instr, &g) || g.stride[OUT][COLUMNS] != 1) return false;
+    return instr->kernel == DLR_KERNEL_NORMALIZE || g.stride[3][COLUMNS] == 1;
+}
+
+static void normalize_tile(void *argument, int64_t number, int thread) {
+    (void)thread;
+    const grid *g = argument;
+    const tile t = tile_at(g, number);
+    float one = 1, zero = 0;
+    patch x = patch_of(g, &t, 0, &zero), mean = patch_of(g, &t, 1, &zero), rstd = patch_of(g, &t, 2, &one);
+    patch weight = patch_of(g, &t, 3, &one), bias = patch_of(g, &t, 4, &zero), y = patch_of(g, &t, OUT, &zero);
+    bool relu = g->instr->epilogue == DLR_THEN_RELU;
+    for (int64_t r = 0; r < t.height; r++)
+        DLR_FOR_VECTORS(c, n, t.width, {
+            vfloat z = (v_read(cell(x, r, c), n) - small(mean, r, c, n)) * small(rstd, r, c, n);
+            vfloat value = z * small(weight, r, c, n) + small(bias, r, c, n);
+            v_write(cell(y, r, c), relu ? v_relu(value) : value, n);
+        });
+}
+
+static void normalize_grad_tile(void *argument, int64_t number, int thread) {
+    (void)thread;
+    const grid *g = argument;
+    const tile t = tile_at(g, number);
+    float zero = 0, share = (float)g->instr->numbers.num[0];
+    patch x = patch_of(g, &t, 0, &zero), mean = patch_of(g, &t, 1, &zero), scale = patch_of(g, &t, 2, &zero);
+    patch dy = patch_of(g, &t, 3, &zero), offset = patch_of(g, &t, 4, &zero), slope = patch_of(g, &t, 5, &zero);
+    patch dx = patch_of(g, &t, OUT, &zero);
+    for (int64_t r = 0; r < t.height; r++)
+        DLR_FOR_VECTORS(c, n, t.width, {
+            vfloat centred = v_read(cell(x, r, c), n) - small(mean, r, c, n);
+            vfloat through_statistics = small(offset, r, c, n) + centred * small(slope, r, c, n);
+            v_write(cell(dx, r, c), v_read(cell(dy, r, c), n) * small(scale, r, c, n) - share * through_statistics, n);
+        });
+}
+
+static void run_elementwise(const dlr_instr *instr, dlr_cpu_job *job) {
+    grid g;
+    make_grid(instr, &g);
+    dlr_parallel(job->pool, g.tiles, instr->kernel == DLR_KERNEL_NORMALIZE ? normalize_tile : normalize_grad_tile, &g);
+}
+
+/* ---- Reductions ---- */
+
+static bool accepts_reduction(const dlr_instr *instr) {
+    grid g;
+    if (!make_grid(instr, &g) || (g.per_column && g.stride[OUT][ROWS] != 0)) return false;
+    if (instr->kernel == DLR_KERNEL_NORMALIZE_SUMS && g.stride[3][COLUMNS] != 1) return false;
+    return dlr_floats_fill_block(instr->out[0], instr->out[1]) && dlr_floats_fill_block(instr->out[1], instr->out[0]);
+}
+
+/* The running sums of one output element. */
+typedef struct total {
+    double first, second, pivot, count;
+} total;
+
+static size_t reduction_bytes(const dlr_instr *instr, int threads) {
+    (void)threads;
+    grid g;
+    make_grid(instr, &g);
+    return (size_t)(g.tiles * PARTS * g.slots) * sizeof(float) + (size_t)dlr_view_numel(instr->out[0]) * sizeof(total);
+}
+
+/* The operands of a reduction. Those of MOMENTS are only `x`. */
+typedef struct terms {
+    patch x, mean, rstd, dy;
+} terms;
+
+/* Adds one vector's terms to `sums`. With `trim`, lanes past the end add nothing. */
+DLR_INLINE void add_terms(const terms *in, bool moments, vfloat pivot, int64_t r, int64_t c, int64_t n, bool trim,
+                          vfloat *sums) {
+    vfloat x = v_read(cell(in->x, r, c), n);
+    vfloat centred = moments ? x - pivot : (x - small(in->mean, r, c, n)) * small(in->rstd, r, c, n);
+    if (trim) centred = v_fill_rest(centred, n, v_splat(0));
+    vfloat factor = moments ? centred : v_read(cell(in->dy, r, c), n);
+    sums[FIRST] += factor;
+    sums[SECOND] += factor * centred;
+}
+
+/* A few rows at a time, so that the sums stay in registers while memory is still read almost in order. */
+DLR_INLINE void reduce_columns(const terms *in, bool moments, const tile *t, float *parts, int64_t slots) {
+    memset(parts, 0, (size_t)(PARTS * slots) * sizeof(float));
+    for (int64_t top = 0; top < t->height; top += ROW_GROUP) {
+        int64_t bottom = dlr_min64(top + ROW_GROUP, t->height);
+        DLR_FOR_VECTORS(c, n, t->width, {
+            vfloat pivot = v_load(parts + PIVOT * slots + c), sums[2] = {{0}, {0}};
+            if (moments && top == 0) {
+                for (int64_t r = 0; r < bottom; r++) pivot += v_read(cell(in->x, r, c), n);
+                pivot /= (float)bottom;
+                v_store(parts + PIVOT * slots + c, pivot);
+            }
+            for (int64_t r = top; r < bottom; r++) add_terms(in, moments, pivot, r, c, n, false, sums);
+            for (int k = FIRST; k <= SECOND; k++) v_store(parts + k * slots + c, v_load(parts + k * slots + c) + sums[k]);
+        });
+    }
+}
+
+DLR_INLINE void reduce_rows(const terms *in, bool moments, const tile *t, float *parts, int64_t slots) {
+    int64_t sample = dlr_min64(t->width, 64);
+    for (int64_t r = 0; r < t->height; r++) {
+        vfloat sampled = {0}, sums[2] = {{0}, {0}};
+        if (moments) DLR_FOR_VECTORS(c, n, sample, { sampled += v_read(cell(in->x, r, c), n); });
+        float pivot = moments ? v_sum(sampled) / (float)sample : 0;
+        DLR_FOR_VECTORS(c, n, t->width, { add_terms(in, moments, v_splat(pivot), r, c, n, true, sums); });
+        for (int k = FIRST; k <= SECOND; k++) parts[k * slots + r] = v_sum(sums[k]);
+        parts[PIVOT * slots + r] = pivot;
+    }
+}
+
+static void reduce_tile(void *argument, int64_t number, int thread) {
+    (void)thread;
+    const grid *g = argument;
+    const tile t = tile_at(g, number);
+    float zero = 0, *parts = g->partials + number * PARTS * g->slots;
+    terms in = {patch_of(g, &t, 0, &zero), patch_of(g, &t, 1, &zero), patch_of(g, &t, 2, &zero),
+                patch_of(g, &t, 3, &zero)};
+    bool moments = g->instr->kernel == DLR_KERNEL_MOMENTS;
+    if (g->per_column && moments)
+        reduce_columns(&in, true, &t, parts, g->slots);
+    else if (g->per_column)
+        reduce_columns(&in, false, &t, parts, g->slots);
+    else if (moments)
+        reduce_rows(&in, true, &t, parts, g->slots);
+    else
+        reduce_rows(&in, false, &t, parts, g->slots);
+}
+
+/* Moves a tile's sums to the pivot of the first tile, and adds them. */
+static void add_tile(const grid *g, int64_t number, total *totals) {
+    const tile t = tile_at(g, number);
+    const float *parts = g->partials + number * PARTS * g->slots;
+    int64_t values = g->per_column ? t.width : t.height, step = g->per_column ? 1 : g->stride[OUT][ROWS];
+    double count = (double)(g->per_column ? t.height : t.width);
+    totals += offset_of(g, &t, OUT);
+    for (int64_t i = 0; i < values; i++) {
+        total *sum = &totals[i * step];
+        double first = parts[FIRST * g->slots + i], pivot = parts[PIVOT * g->slots + i];
+        if (sum->count == 0) sum->pivot = pivot;
+        double shift = pivot - sum->pivot;
+        sum->first += first + count * shift;
+        sum->second += parts[SECOND * g->slots + i] + (shift == 0 ? 0 : shift * (2 * first + count * shift));
+        sum->count += count;
+    }
+}
+
+static void run_reduction(const dlr_instr *instr, dlr_cpu_job *job) {
+    grid g;
+    make_grid(instr, &g);
+    g.partials = job->workspace;
+    dlr_parallel(job->pool, g.tiles, reduce_tile, &g);
+
+    int64_t count = dlr_view_numel(instr->out[0]);
+    total *totals = (total *)(g.partials + g.tiles * PARTS * g.slots);
+    memset(totals, 0, (size_t)count * sizeof(total));
+    for (int64_t number = 0; number < g.tiles; number++) add_tile(&g, number, totals);
+    float *first = instr->out[0]->data, *second = instr->out[1]->data;
+    bool moments = instr->kernel == DLR_KERNEL_MOMENTS;
+    double share = moments ? 1 / totals[0].count : 1;
+    for (int64_t i = 0; i < count; i++) {
+        double mean = totals[i].first * share, variance = totals[i].second * share - mean * mean;
+        first[i] = (float)(totals[i].pivot + mean);
+        second[i] = (float)(!moments ? totals[i].second : variance < 0 ? 0 : variance);
+    }
+}
+
+DLR_ROUTINES(normalization) = {{DLR_KERNEL_MOMENTS, run_reduction, accepts_reduction, reduction_bytes},
+                               {DLR_KERNEL_NORMALIZE, run_elementwise, accepts_elementwise, NULL, DLR_THEN_RELU},
+                               {DLR_KERNEL_NORMALIZE_SUMS, run_reduction, accepts_reduction, reduction_bytes},
+                               {DLR_KERNEL_NORMALIZE_GRAD, run_elementwise, accepts_elementwise},
+                               {0}};

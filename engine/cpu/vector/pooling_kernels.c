@@ -1,0 +1,176 @@
+/* Pooling and resampling of float32 images with their channels last. A vector holds adjacent channels of one pixel. */
+#include "kernels/windows.h"
+#include "lanes.h"
+#include <math.h>
+
+/* Windows may overlap, so a gradient's task owns whole images, or this many of one image's channels. */
+enum { TASK_ELEMENTS = 8192, CHANNEL_GROUP = 64 };
+
+typedef struct pooling {
+    const dlr_view *source, *result, *positions; /* for a gradient, the tensors with those shapes */
+    const dlr_window *rows, *columns;            /* of each row and column of the result */
+    float scale;
+    int64_t units, units_per_task, channel_groups;
+} pooling;
+
+static bool is_gradient(const dlr_instr *instr) {
+    return instr->kernel == DLR_KERNEL_MAX_POOL_GRAD || instr->kernel == DLR_KERNEL_RESAMPLE_GRAD;
+}
+
+static pooling operands_of(const dlr_instr *instr) {
+    if (is_gradient(instr)) return (pooling){instr->out[0], instr->in[0], instr->in[1]};
+    return (pooling){instr->in[0], instr->out[0], instr->out[1]};
+}
+
+static bool has_adjacent_channels(const dlr_view *view) { return !view || view->shape[1] == 1 || view->stride[1] == 1; }
+
+static bool accepts(const dlr_instr *instr) {
+    pooling p = operands_of(instr);
+    return p.source->dtype == DLR_FLOAT32 && p.result->dtype == DLR_FLOAT32 && has_adjacent_channels(p.source) &&
+           has_adjacent_channels(p.result) && has_adjacent_channels(p.positions);
+}
+
+static size_t window_bytes(const dlr_instr *instr, int threads) {
+    (void)threads;
+    const dlr_view *result = operands_of(instr).result;
+    return (size_t)(result->shape[2] + result->shape[3]) * sizeof(dlr_window);
+}
+
+/* Positions are int32, but move through the same loads and stores as floats. */
+DLR_INLINE float *pixel(const dlr_view *view, int64_t image, int64_t row, int64_t column) {
+    return (float *)view->data + image * view->stride[0] + row * view->stride[2] + column * view->stride[3];
+}
+
+/* One pixel of the result, and its window in the source. */
+typedef struct spot {
+    float *result, *positions, *corner;
+    int64_t height, width, down, across; /* the window's size, and its steps in memory */
+    int64_t position, position_down, position_across;
+    float row_weight[2], column_weight[2];
+} spot;
+
+DLR_INLINE spot spot_at(const pooling *p, int64_t image, int64_t row, int64_t column, int64_t channel) {
+    const dlr_window *rows = &p->rows[row], *columns = &p->columns[column];
+    const dlr_view *source = p->source;
+    bool empty = rows->count == 0 || columns->count == 0;
+    return (spot){pixel(p->result, image, row, column) + channel,
+                  p->positions ? pixel(p->positions, image, row, column) + channel : NULL,
+                  empty ? source->data : pixel(source, image, rows->first, columns->first) + channel,
+                  empty ? 0 : rows->count,
+                  columns->count,
+                  rows->count > 1 ? rows->step * source->stride[2] : 0,
+                  columns->count > 1 ? columns->step * source->stride[3] : 0,
+                  empty ? -1 : rows->first * source->shape[3] + columns->first,
+                  rows->step * source->shape[3],
+                  columns->step,
+                  {p->scale * (float)rows->weight[0], p->scale * (float)rows->weight[1]},
+                  {(float)columns->weight[0], (float)columns->weight[1]}};
+}
+
+DLR_INLINE float *tap(const spot *s, int64_t i, int64_t j) { return s->corner + i * s->down + j * s->across; }
+
+DLR_INLINE vint tap_position(const spot *s, int64_t i, int64_t j) {
+    return (vint){0} + (int32_t)(s->position + i * s->position_down + j * s->position_across);
+}
+
+DLR_INLINE void take_maximum(const spot *s, int64_t c, int64_t n) {
+    vfloat best = v_splat(-INFINITY), position = (vfloat)tap_position(s, 0, 0);
+    for (int64_t i = 0; i < s->height; i++)
+        for (int64_t j = 0; j < s->width; j++) {
+            vfloat value = v_read(tap(s, i, j) + c, n);
+            vint wins = (value > best) | (value != value);
+            best = v_select(wins, value, best);
+            position = v_select(wins, (vfloat)tap_position(s, i, j), position);
+        }
+    v_write(s->result + c, best, n);
+    if (s->positions) v_write(s->positions + c, position, n);
+}
+
+DLR_INLINE void take_sum(const spot *s, int64_t c, int64_t n) {
+    vfloat sum = {0};
+    for (int64_t i = 0; i < s->height; i++) {
+        vfloat row = v_read(tap(s, i, 0) + c, n) * s->column_weight[0];
+        for (int64_t j = 1; j < s->width; j++) row += v_read(tap(s, i, j) + c, n) * s->column_weight[1];
+        sum += row * (i ? s->row_weight[1] : s->row_weight[0]);
+    }
+    v_write(s->result + c, sum, n);
+}
+
+DLR_INLINE void spread(const spot *s, bool to_maximum, int64_t c, int64_t n) {
+    vfloat dy = v_read(s->result + c, n);
+    vint position = to_maximum ? (vint)v_read(s->positions + c, n) : (vint){0};
+    for (int64_t i = 0; i < s->height; i++) {
+        vfloat row = dy * (i ? s->row_weight[1] : s->row_weight[0]);
+        for (int64_t j = 0; j < s->width; j++) {
+            vfloat share = to_maximum ? (vfloat)((position == tap_position(s, i, j)) & (vint)dy)
+                                      : row * (j ? s->column_weight[1] : s->column_weight[0]);
+            v_write(tap(s, i, j) + c, v_read(tap(s, i, j) + c, n) + share, n);
+        }
+    }
+}
+
+/* A unit is a row of the result. */
+DLR_INLINE void forward(const pooling *p, bool maximum, int64_t task) {
+    int64_t channels = p->result->shape[1], height = p->result->shape[2], width = p->result->shape[3];
+    int64_t first = task * p->units_per_task, end = dlr_min64(first + p->units_per_task, p->units);
+    for (int64_t unit = first; unit < end; unit++)
+        for (int64_t column = 0, image = unit / height, row = unit % height; column < width; column++) {
+            spot s = spot_at(p, image, row, column, 0);
+            DLR_FOR_VECTORS(c, n, channels, { (maximum ? take_maximum : take_sum)(&s, c, n); });
+        }
+}
+
+/* A unit is a group of an image's channels. */
+DLR_INLINE void backward(const pooling *p, bool maximum, int64_t task) {
+    int64_t first = task * p->units_per_task, end = dlr_min64(first + p->units_per_task, p->units);
+    for (int64_t unit = first; unit < end; unit++) {
+        int64_t image = unit / p->channel_groups, channel = unit % p->channel_groups * CHANNEL_GROUP;
+        int64_t channels = dlr_min64(CHANNEL_GROUP, p->result->shape[1] - channel);
+        for (int64_t row = 0; row < p->source->shape[2]; row++)
+            for (int64_t column = 0; column < p->source->shape[3]; column++) {
+                float *dx = pixel(p->source, image, row, column) + channel;
+                DLR_FOR_VECTORS(c, n, channels, { v_write(dx + c, v_splat(0), n); });
+            }
+        for (int64_t row = 0; row < p->result->shape[2]; row++)
+            for (int64_t column = 0; column < p->result->shape[3]; column++) {
+                spot s = spot_at(p, image, row, column, channel);
+                DLR_FOR_VECTORS(c, n, channels, { spread(&s, maximum, c, n); });
+            }
+    }
+}
+
+#define TASK(name, direction, maximum) \
+    static void name(void *argument, int64_t task, int thread) { \
+        (void)thread; \
+        direction(argument, maximum, task); \
+    }
+TASK(max_pool_task, forward, true)
+TASK(resample_task, forward, false)
+TASK(max_pool_grad_task, backward, true)
+TASK(resample_grad_task, backward, false)
+
+static void run(const dlr_instr *instr, dlr_cpu_job *job) {
+    pooling p = operands_of(instr);
+    const int64_t *source = p.source->shape, *result = p.result->shape;
+    dlr_window *windows = job->workspace;
+    p.rows = windows;
+    p.columns = windows + result[2];
+    for (int axis = 0; axis < 2; axis++)
+        for (int64_t at = 0; at < result[2 + axis]; at++)
+            *windows++ = dlr_window_at(instr, axis, source[2 + axis], result[2 + axis], at);
+    p.scale = (float)instr->numbers.num[2];
+
+    p.channel_groups = dlr_ceil_div(result[1], CHANNEL_GROUP);
+    p.units = result[0] * (is_gradient(instr) ? p.channel_groups : result[2]);
+    int64_t elements = dlr_max64(dlr_view_numel(p.source), dlr_view_numel(p.result));
+    p.units_per_task = dlr_ceil_div(TASK_ELEMENTS, elements / p.units);
+    dlr_task task = is_gradient(instr) ? (p.positions ? max_pool_grad_task : resample_grad_task)
+                                       : (instr->kernel == DLR_KERNEL_MAX_POOL ? max_pool_task : resample_task);
+    dlr_parallel(job->pool, dlr_ceil_div(p.units, p.units_per_task), task, &p);
+}
+
+DLR_ROUTINES(pooling) = {{DLR_KERNEL_MAX_POOL, run, accepts, window_bytes},
+                         {DLR_KERNEL_MAX_POOL_GRAD, run, accepts, window_bytes},
+                         {DLR_KERNEL_RESAMPLE, run, accepts, window_bytes},
+                         {DLR_KERNEL_RESAMPLE_GRAD, run, accepts, window_bytes},
+                         {0}};

@@ -1,16 +1,14 @@
 """Pooling, resizing, normalisation, softmax, look-ups and losses."""
 
-from dataclasses import replace
-
 from casebook import INF, NAN, Case, Input, floats, given, ints, translated
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
 def call(expression: str, error: str | None = None, /, **inputs: Input) -> Case:
-    """A case whose name also tells its inputs apart."""
-    note = " ".join(f"{name}={item.dtype}{list(item.shape)}" for name, item in inputs.items())
-    return translated(expression, note, error, **inputs)
+    """A case whose name also tells its inputs apart; a star marks those with a gradient."""
+    note = " ".join(f"{name}={item.dtype}{list(item.shape)}" + "*" * item.grad for name, item in inputs.items())
+    return translated(expression, note + " fails" * bool(error), error, **inputs)
 
 
 def fixed(*shape: int, low: float = 0.5, high: float = 2) -> Input:
@@ -193,7 +191,9 @@ ELEMENTWISE_LOSSES = [
         for case in [
             *(call(f"F.{name}_loss(x, t, {how})", **PAIR) for name in ("mse", "l1", "huber", "smooth_l1")),
             call(f"F.binary_cross_entropy_with_logits(x, t, {how})", **LOGITS),
-            call(f"F.binary_cross_entropy_with_logits(x, t, w, {how}, pos_weight=p)", **LOGITS, w=fixed(7, 1), p=fixed(3)),
+            call(
+                f"F.binary_cross_entropy_with_logits(x, t, w, {how}, pos_weight=p)", **LOGITS, w=fixed(7, 1), p=fixed(3)
+            ),
             call(f"F.binary_cross_entropy(x, t, {how})", **PROBABILITIES),
             call(f"F.mse_loss(x, t, {how})", x=floats(0, 3), t=floats(0, 3)),
         ]
@@ -208,9 +208,15 @@ ELEMENTWISE_LOSSES = [
     call("F.huber_loss(x, t, delta=0)", "delta", **PAIR),
     call("F.mse_loss(x, t, reduction='average')", "average", **PAIR),
     call("F.binary_cross_entropy_with_logits(x, t, w)", **LOGITS, w=fixed(3)),
-    call("F.binary_cross_entropy_with_logits(x, t, reduction='none')", x=given([-200, 200, 0, 90]), t=given([1, 0, 1, 1])),
+    call(
+        "F.binary_cross_entropy_with_logits(x, t, reduction='none')", x=given([-200, 200, 0, 90]), t=given([1, 0, 1, 1])
+    ),
     call("F.binary_cross_entropy(x, t, w)", **PROBABILITIES, w=fixed(3)),
-    call("F.binary_cross_entropy(x, t, reduction='none')", x=given([0, 1, 0, 1], grad=False), t=given([0, 0, 1, 1], grad=False)),
+    call(
+        "F.binary_cross_entropy(x, t, reduction='none')",
+        x=given([0, 1, 0, 1], grad=False),
+        t=given([0, 0, 1, 1], grad=False),
+    ),
     call("F.binary_cross_entropy(x, t)", "1.5", x=given([0.5, 1.5]), t=given([0, 1])),
     call("F.binary_cross_entropy_with_logits(x, t)", "[4, 1] and [4]", x=floats(4, 1), t=floats(4)),
 ]
@@ -226,7 +232,12 @@ CLASS_LOSSES = [
             call(f"F.cross_entropy(x, t, {how})", **SCORES),
             call(f"F.cross_entropy(x, t, w, ignore_index=3, {how}, label_smoothing=0.2)", **SCORES, w=fixed(11)),
             call(f"F.cross_entropy(x, t, w, ignore_index=1, {how})", **MAPS, w=fixed(4)),
-            call(f"F.cross_entropy(x, t, w, {how}, label_smoothing=0.1)", x=floats(2, 4, 3), t=probabilities(2, 4, 3), w=fixed(4)),
+            call(
+                f"F.cross_entropy(x, t, w, {how}, label_smoothing=0.1)",
+                x=floats(2, 4, 3),
+                t=probabilities(2, 4, 3),
+                w=fixed(4),
+            ),
             call(f"F.nll_loss(x, t, w, ignore_index=0, {how})", **SCORES, w=fixed(11)),
             call(f"F.cross_entropy(x, t, {how})", x=floats(5), t=labels(2)),
         ]
@@ -249,5 +260,4 @@ CLASS_LOSSES = [
     call("F.cross_entropy(x, t, label_smoothing=1.5)", "label_smoothing", **SCORES),
 ]
 
-FAMILIES = [*POOLING, *RESIZING, *NORMS, *SOFTMAX, *LOOKUPS, *ELEMENTWISE_LOSSES, *CLASS_LOSSES]
-CASES = [replace(case, name=f"{case.name} fails on {case.error}") if case.error else case for case in FAMILIES]
+CASES = [*POOLING, *RESIZING, *NORMS, *SOFTMAX, *LOOKUPS, *ELEMENTWISE_LOSSES, *CLASS_LOSSES]

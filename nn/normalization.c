@@ -145,7 +145,7 @@ static bool check_running(dlr_context *ctx, const norm *n, dlr_tensor *const *ru
 
 /* Everything that needs memory comes before the first write, so that a call which fails can be repeated. */
 static void update_running(dlr_context *ctx, const norm *n, dlr_tensor *const *running, double momentum) {
-    double count = (double)(dlr_numel(n->x) / n->x->shape[1]);
+    double count = (double)dlr_numel(n->x) / (double)n->x->shape[1];
     dlr_tensor *batch[] = {n->moments[0], dlr_scale(ctx, n->moments[1], count / (count - 1))}, *next[2];
     dlr_tensor *share = dlr_number(ctx, momentum);
     for (int k = 0; k < 2; k++) next[k] = dlr_lerp(ctx, running[k], dlr_flatten(ctx, batch[k], 0, -1), share);

@@ -29,10 +29,11 @@
  * Element-wise losses attr[0] of a prediction in[0] and a target in[1] of the same shape, with the parameter num[1].
  * LOSS            out[0] = num[0] * the loss. If attr[1], out[0] is a scalar and holds their sum.
  * LOSS_GRAD       out[0] = num[0] * in[2] * the loss's derivative by in[0]. in[2] is a scalar if attr[1]. */
+/* clang-format off */
 #define DLR_NETWORK_KERNELS(X) \
-    X(MOMENTS) \
-    X(NORMALIZE) X(NORMALIZE_SUMS) X(NORMALIZE_GRAD) X(MAX_POOL) X(MAX_POOL_GRAD) X(RESAMPLE) X(RESAMPLE_GRAD) \
-        X(SOFTMAX) X(SOFTMAX_GRAD) X(LABELS) X(LOSS) X(LOSS_GRAD)
+    X(MOMENTS) X(NORMALIZE) X(NORMALIZE_SUMS) X(NORMALIZE_GRAD) X(MAX_POOL) X(MAX_POOL_GRAD) X(RESAMPLE) \
+    X(RESAMPLE_GRAD) X(SOFTMAX) X(SOFTMAX_GRAD) X(LABELS) X(LOSS) X(LOSS_GRAD)
+/* clang-format on */
 
 typedef enum dlr_loss_kind {
     DLR_LOSS_SQUARED,

@@ -2,7 +2,8 @@
 #include "support/trials.h"
 
 static void random_pooling(trial *t) {
-    int64_t shape[] = {between(t, 1, 4), size_up_to(t, 150), 0, 0}, size[2], stride[2], padding[2], dilation[2], result[2];
+    int64_t shape[] = {between(t, 1, 4), size_up_to(t, 150), 0, 0}, size[2], stride[2], padding[2], dilation[2],
+            result[2];
     for (int axis = 0; axis < 2; axis++) {
         size[axis] = between(t, 1, 4);
         stride[axis] = between(t, 1, 3);
@@ -64,7 +65,8 @@ static void random_softmax(trial *t) {
     dlr_tensor *x = parameter(t, shape, ndim);
     dlr_tensor *logits = dlr_mul(t->ctx, x, dlr_number(t->ctx, (double)between(t, 1, 8)));
     int64_t dim = between(t, 0, ndim - 1);
-    finish_trial(t, (one_in(t, 2) ? dlr_softmax : dlr_log_softmax)(t->ctx, logits, dim), (dlr_tensor *[]){x, NULL, NULL});
+    finish_trial(t, (one_in(t, 2) ? dlr_softmax : dlr_log_softmax)(t->ctx, logits, dim),
+                 (dlr_tensor *[]){x, NULL, NULL});
 }
 
 static void random_loss(trial *t) {
@@ -99,7 +101,8 @@ static void agrees_with_reference(void **state) {
     static const char *const paths[] = {"portable", "avx2", "avx512"};
     scenario run = *(scenario *)*state;
     dlr_context *reference = new_context("reference");
-    for (int seed = 1, trials = getenv("DLR_TRIALS") ? atoi(getenv("DLR_TRIALS")) : 150; seed <= trials; seed++) {
+    long trials = getenv("DLR_TRIALS") ? strtol(getenv("DLR_TRIALS"), NULL, 10) : 150;
+    for (int seed = 1; seed <= trials; seed++) {
         outcome expected = run_trial(reference, run, seed, false, false);
         for (int i = 0; i < 3; i++) {
             if (!dlr_isa_available(paths[i])) continue;
@@ -168,7 +171,8 @@ static void batch_norm_without_memory_changes_nothing(void **state) {
     for (size_t limit = 80 << 10; limit < 512 << 10; limit += 8 << 10) {
         dlr_context *ctx = dlr_context_new(&(dlr_context_options){sizeof(dlr_context_options), 1, NULL, limit});
         dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, shape, 2, 3);
-        dlr_tensor *running[] = {dlr_full(ctx, DLR_FLOAT32, shape + 1, 1, 1), dlr_full(ctx, DLR_FLOAT32, shape + 1, 1, 1)};
+        dlr_tensor *running[] = {dlr_full(ctx, DLR_FLOAT32, shape + 1, 1, 1),
+                                 dlr_full(ctx, DLR_FLOAT32, shape + 1, 1, 1)};
         assert_null(dlr_error(ctx));
         dlr_scope_begin(ctx);
         bool done = dlr_batch_norm(ctx, x, running[0], running[1], NULL, NULL, true, 0.5, 1e-5) != NULL;
@@ -184,7 +188,9 @@ static void batch_norm_without_memory_changes_nothing(void **state) {
 }
 
 #define SCENARIO(run) \
-    { #run, agrees_with_reference, .initial_state = &(scenario){run} }
+    { \
+#run, agrees_with_reference, .initial_state = &(scenario) { run } \
+    }
 
 int main(void) {
     const struct CMUnitTest tests[] = {SCENARIO(random_pooling),

@@ -53,7 +53,8 @@ describe("network ops", function()
   describe("batch_norm", function()
     it("refuses one value per channel in training before anything changes, and evaluates it", function()
       local x, mean, variance = dl.tensor({ { 3, 5 } }), dl.ones({ 2 }), dl.full({ 2 }, 4)
-      assert_raises(function() dl.batch_norm(x, mean, variance, { training = true }) end, "1 value per channel", "[1, 2]")
+      local function train() dl.batch_norm(x, mean, variance, { training = true }) end
+      assert_raises(train, "1 value per channel", "[1, 2]")
       assert_close({ 1, 1 }, mean, 0)
       assert_close({ 4, 4 }, variance, 0)
       assert_close({ { 1, 2 } }, dl.batch_norm(x, mean, variance))
@@ -164,8 +165,8 @@ describe("network ops", function()
 
   it("let a result be changed in place", function()
     local x, index = dl.randn({ 2, 4, 6 }):requires_grad_(), labels({ { 0, 1 } })
-    local results = { dl.max_pool1d(x, 2), dl.group_norm(x, 2), dl.layer_norm(x, 6), dl.embedding(index, x:select(0, 0)) }
-    for _, y in ipairs(results) do
+    local rows = dl.embedding(index, x:select(0, 0))
+    for _, y in ipairs({ dl.max_pool1d(x, 2), dl.group_norm(x, 2), dl.layer_norm(x, 6), rows }) do
       x.grad = nil
       y:relu():sum():backward({ retain_graph = true })
       local expected = x.grad

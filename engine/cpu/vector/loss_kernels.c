@@ -65,7 +65,8 @@ static void run_blocks(void *argument, int64_t task, int thread) {
     (void)thread;
     const losses *l = argument;
     const dlr_instr *instr = l->instr;
-    const float *input = instr->in[0]->data, *target = instr->in[1]->data, *dy = instr->in[2] ? instr->in[2]->data : NULL;
+    const float *input = instr->in[0]->data, *target = instr->in[1]->data,
+                *dy = instr->in[2] ? instr->in[2]->data : NULL;
     int64_t kind = instr->attr[0], start = task * TASK_ELEMENTS, end = dlr_min64(start + TASK_ELEMENTS, l->count);
     bool summed = instr->attr[1] != 0;
     float scale = (float)(instr->numbers.num[0] * (dy && summed ? dy[0] : 1)), delta = (float)instr->numbers.num[1];
@@ -122,6 +123,5 @@ static bool accepts(const dlr_instr *instr) {
            dlr_floats_fill_block(losses_or_dy, x) && (!dy || dlr_floats_fill_block(instr->out[0], x));
 }
 
-DLR_ROUTINES(loss) = {{DLR_KERNEL_LOSS, run, accepts, partial_bytes},
-                      {DLR_KERNEL_LOSS_GRAD, run, accepts, partial_bytes},
-                      {0}};
+DLR_ROUTINES(loss) = {
+    {DLR_KERNEL_LOSS, run, accepts, partial_bytes}, {DLR_KERNEL_LOSS_GRAD, run, accepts, partial_bytes}, {0}};

@@ -1,8 +1,8 @@
 /* The normalisation kernels for float32. Each is one pass over memory.
  *
- * Whatever the norm and the memory order, the input is seen as [sheets, rows, columns] with adjacent columns, and is cut
- * into tiles by its shape alone. A small operand either has adjacent columns too, or one value for each row. Reductions
- * leave float32 sums for each tile, which are added up in order in float64. */
+ * Whatever the norm and the memory order, the input is seen as [sheets, rows, columns] with adjacent columns, and is
+ * cut into tiles by its shape alone. A small operand either has adjacent columns too, or one value for each row.
+ * Reductions leave float32 sums for each tile, which are added up in order in float64. */
 #include "lanes.h"
 
 enum { SHEETS, ROWS, COLUMNS, AXES };
@@ -18,11 +18,13 @@ typedef struct grid {
     float *partials; /* [tiles, PARTS, slots] */
 } grid;
 
-/* What a tile leaves for each value. MOMENTS sums the powers of x - pivot, with a pivot near the mean, so that no digits
- * are lost when the mean is large. */
+/* What a tile leaves for each value. MOMENTS sums the powers of x - pivot, with a pivot near the mean, so that no
+ * digits are lost when the mean is large. */
 enum { FIRST, SECOND, PIVOT, PARTS };
 
-static const dlr_view *operand_view(const dlr_instr *instr, int k) { return k < OUT ? instr->in[k] : instr->out[k - OUT]; }
+static const dlr_view *operand_view(const dlr_instr *instr, int k) {
+    return k < OUT ? instr->in[k] : instr->out[k - OUT];
+}
 
 static int64_t step_of(const dlr_view *view, int d) { return view && view->shape[d] > 1 ? view->stride[d] : 0; }
 
@@ -200,7 +202,8 @@ DLR_INLINE void reduce_columns(const terms *in, bool moments, const tile *t, flo
                 v_store(parts + PIVOT * slots + c, pivot);
             }
             for (int64_t r = top; r < bottom; r++) add_terms(in, moments, pivot, r, c, n, false, sums);
-            for (int k = FIRST; k <= SECOND; k++) v_store(parts + k * slots + c, v_load(parts + k * slots + c) + sums[k]);
+            for (int k = FIRST; k <= SECOND; k++)
+                v_store(parts + k * slots + c, v_load(parts + k * slots + c) + sums[k]);
         });
     }
 }

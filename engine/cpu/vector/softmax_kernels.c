@@ -1,5 +1,5 @@
-/* Softmax of dense float32 tensors, seen as [outer, length, inner]. If `inner` is 1, vectors run along a line; otherwise
- * each lane has a line of its own. */
+/* Softmax of dense float32 tensors, seen as [outer, length, inner]. If `inner` is 1, vectors run along a line;
+ * otherwise each lane has a line of its own. */
 #include "fast_math.h"
 #include "lanes.h"
 
@@ -67,7 +67,8 @@ DLR_INLINE void forward(const softmax *s, bundle b, bool along) {
     })
     if (along) sum = v_splat(v_sum(sum));
     vfloat factor = logs ? logarithm(sum) : 1 / sum;
-    FOR_BUNDLE(b, along, at, n, { v_write(y + at, logs ? v_read(x + at, n) - top - factor : v_read(y + at, n) * factor, n); })
+    FOR_BUNDLE(b, along, at, n,
+               { v_write(y + at, logs ? v_read(x + at, n) - top - factor : v_read(y + at, n) * factor, n); })
 }
 
 DLR_INLINE void backward(const softmax *s, bundle b, bool along) {
@@ -93,7 +94,8 @@ static void run_bundles(void *argument, int64_t task, int thread) {
             s->dy ? backward(s, b, true) : forward(s, b, true);
         } else {
             int64_t outer = number / s->bundles_across, lane = number % s->bundles_across * DLR_LANES;
-            bundle b = {outer * s->length * s->inner + lane, s->length, s->inner, dlr_min64(DLR_LANES, s->inner - lane)};
+            bundle b = {outer * s->length * s->inner + lane, s->length, s->inner,
+                        dlr_min64(DLR_LANES, s->inner - lane)};
             s->dy ? backward(s, b, false) : forward(s, b, false);
         }
     }

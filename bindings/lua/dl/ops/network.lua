@@ -25,6 +25,7 @@ end
 for rank = 1, 2 do
   local max, avg = ("max_pool%dd"):format(rank), ("avg_pool%dd"):format(rank)
   local adaptive_max, adaptive_avg = "adaptive_" .. max, "adaptive_" .. avg
+  local max_pool = C["dlr_" .. max]
   local window = "(input: tensor, kernel_size: ints, stride: ints?, padding: ints?, "
 
   dl[max] = op(
@@ -32,8 +33,8 @@ for rank = 1, 2 do
     function(x, size, stride, padding, dilation, ceil_mode, return_indices)
       size, stride = axes(max, "kernel_size", rank, size), axes(max, "stride", rank, stride)
       padding, dilation = axes(max, "padding", rank, padding), axes(max, "dilation", rank, dilation)
-      if return_indices then return native.call_pair(C["dlr_" .. max], x, size, stride, padding, dilation, ceil_mode) end
-      return call(C["dlr_" .. max], x, size, stride, padding, dilation, ceil_mode, nil)
+      if return_indices then return native.call_pair(max_pool, x, size, stride, padding, dilation, ceil_mode) end
+      return call(max_pool, x, size, stride, padding, dilation, ceil_mode, nil)
     end
   )
 
@@ -89,7 +90,7 @@ dl.interpolate = op(
   function(x, size, scale_factor, name, align_corners)
     local mode, ndim = MODES[name], C.dlr_ndim(x)
     if not mode then
-      errors.raise('interpolate: expected mode "nearest", "nearest-exact", "linear", "bilinear" or "area", got %q', name)
+      errors.raise("interpolate: expected mode nearest, nearest-exact, linear, bilinear or area, got %q", name)
     elseif mode.ndim and mode.ndim ~= ndim then
       errors.raise("interpolate: mode %q expects input of %d dimensions, got %d", name, mode.ndim, ndim)
     end
@@ -147,7 +148,7 @@ local REDUCTIONS = { mean = C.DLR_LOSS_MEAN, sum = C.DLR_LOSS_SUM, none = C.DLR_
 ---@param reduction string
 ---@return integer
 local function reduction_code(name, reduction)
-  return REDUCTIONS[reduction] or errors.raise('%s: expected reduction "mean", "sum" or "none", got %q', name, reduction)
+  return REDUCTIONS[reduction] or errors.raise("%s: expected reduction mean, sum or none, got %q", name, reduction)
 end
 
 for _, name in ipairs({ "mse_loss", "l1_loss" }) do

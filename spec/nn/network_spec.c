@@ -84,7 +84,7 @@ static void random_loss(trial *t) {
     case 4: y = dlr_binary_cross_entropy_with_logits(ctx, x, probabilities, NULL, reduction, NULL); break;
     default: y = dlr_binary_cross_entropy(ctx, dlr_sigmoid(ctx, x), probabilities, NULL, reduction);
     }
-    finish_trial(t, y, (dlr_tensor *[]){x, target, NULL});
+    finish_trial(t, dlr_unsqueeze(ctx, y, 0), (dlr_tensor *[]){x, target, NULL});
 }
 
 static void expect_close(outcome expected, outcome actual, dlr_context *ctx, int seed) {

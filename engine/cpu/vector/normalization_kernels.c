@@ -114,36 +114,68 @@ static bool accepts_elementwise(const dlr_instr *instr) {
     return instr->kernel == DLR_KERNEL_NORMALIZE || g.stride[3][COLUMNS] == 1;
 }
 
-static void normalize_tile(void *argument, int64_t number, int thread) {
-    (void)thread;
-    const grid *g = argument;
+/* Both kernels are out = (x - centre) * slope + shift, and the gradient adds dy * scale. */
+typedef struct line {
+    vfloat centre, slope, shift, scale;
+} line;
+
+typedef struct operands {
+    patch in[6], out;
+    float share;
+    bool relu;
+} operands;
+
+DLR_INLINE line line_at(const operands *o, bool gradient, int64_t r, int64_t c, int64_t n) {
+    vfloat centre = small(o->in[1], r, c, n), scale = small(o->in[2], r, c, n), shift = small(o->in[4], r, c, n);
+    if (gradient) return (line){centre, -o->share * small(o->in[5], r, c, n), -o->share * shift, scale};
+    return (line){centre, scale * small(o->in[3], r, c, n), shift, scale};
+}
+
+DLR_INLINE void follow(const operands *o, bool gradient, line l, int64_t r, int64_t c, int64_t n) {
+    vfloat value = (v_read(cell(o->in[0], r, c), n) - l.centre) * l.slope + l.shift;
+    if (gradient) value += v_read(cell(o->in[3], r, c), n) * l.scale;
+    v_write(cell(o->out, r, c), !gradient && o->relu ? v_relu(value) : value, n);
+}
+
+/* Goes in the direction in which the small operands stay the same, so that they are read seldom. */
+DLR_INLINE void map_tile(const grid *g, int64_t number, bool gradient) {
     const tile t = tile_at(g, number);
     float one = 1, zero = 0;
-    patch x = patch_of(g, &t, 0, &zero), mean = patch_of(g, &t, 1, &zero), rstd = patch_of(g, &t, 2, &one);
-    patch weight = patch_of(g, &t, 3, &one), bias = patch_of(g, &t, 4, &zero), y = patch_of(g, &t, OUT, &zero);
-    bool relu = g->instr->epilogue == DLR_THEN_RELU;
-    for (int64_t r = 0; r < t.height; r++)
-        DLR_FOR_VECTORS(c, n, t.width, {
-            vfloat z = (v_read(cell(x, r, c), n) - small(mean, r, c, n)) * small(rstd, r, c, n);
-            vfloat value = z * small(weight, r, c, n) + small(bias, r, c, n);
-            v_write(cell(y, r, c), relu ? v_relu(value) : value, n);
-        });
+    operands o = {.out = patch_of(g, &t, OUT, &zero),
+                  .share = (float)g->instr->numbers.num[0],
+                  .relu = g->instr->epilogue == DLR_THEN_RELU};
+    bool by_row = false, by_column = false;
+    DLR_UNROLLED for (int k = 0; k < 6; k++) {
+        o.in[k] = patch_of(g, &t, k, k == 3 ? &one : &zero);
+        if (k == 0 || (k == 3 && gradient)) continue;
+        by_row |= o.in[k].down != 0;
+        by_column |= o.in[k].varies;
+    }
+    if (!by_column) {
+        for (int64_t r = 0; r < t.height; r++) {
+            line l = line_at(&o, gradient, r, 0, 1);
+            DLR_FOR_VECTORS(c, n, t.width, { follow(&o, gradient, l, r, c, n); });
+        }
+    } else if (!by_row) {
+        for (int64_t top = 0; top < t.height; top += ROW_GROUP)
+            DLR_FOR_VECTORS(c, n, t.width, {
+                line l = line_at(&o, gradient, 0, c, n);
+                for (int64_t r = top; r < dlr_min64(top + ROW_GROUP, t.height); r++) follow(&o, gradient, l, r, c, n);
+            });
+    } else {
+        for (int64_t r = 0; r < t.height; r++)
+            DLR_FOR_VECTORS(c, n, t.width, { follow(&o, gradient, line_at(&o, gradient, r, c, n), r, c, n); });
+    }
+}
+
+static void normalize_tile(void *argument, int64_t number, int thread) {
+    (void)thread;
+    map_tile(argument, number, false);
 }
 
 static void normalize_grad_tile(void *argument, int64_t number, int thread) {
     (void)thread;
-    const grid *g = argument;
-    const tile t = tile_at(g, number);
-    float zero = 0, share = (float)g->instr->numbers.num[0];
-    patch x = patch_of(g, &t, 0, &zero), mean = patch_of(g, &t, 1, &zero), scale = patch_of(g, &t, 2, &zero);
-    patch dy = patch_of(g, &t, 3, &zero), offset = patch_of(g, &t, 4, &zero), slope = patch_of(g, &t, 5, &zero);
-    patch dx = patch_of(g, &t, OUT, &zero);
-    for (int64_t r = 0; r < t.height; r++)
-        DLR_FOR_VECTORS(c, n, t.width, {
-            vfloat centred = v_read(cell(x, r, c), n) - small(mean, r, c, n);
-            vfloat through_statistics = small(offset, r, c, n) + centred * small(slope, r, c, n);
-            v_write(cell(dx, r, c), v_read(cell(dy, r, c), n) * small(scale, r, c, n) - share * through_statistics, n);
-        });
+    map_tile(argument, number, true);
 }
 
 static void run_elementwise(const dlr_instr *instr, dlr_cpu_job *job) {

@@ -10,6 +10,7 @@ typedef struct pooling {
     const dlr_view *source, *result, *positions; /* for a gradient, the tensors with those shapes */
     const dlr_window *rows, *columns;            /* of each row and column of the result */
     float scale;
+    int64_t tiled[2]; /* the leading rows and columns of the source that lie in exactly one window each, or 0 */
     int64_t units, units_per_task, channel_groups;
 } pooling;
 
@@ -67,6 +68,15 @@ DLR_INLINE spot spot_at(const pooling *p, int64_t image, int64_t row, int64_t co
                   {(float)columns->weight[0], (float)columns->weight[1]}};
 }
 
+/* Runs the statements for each vector of the spot `s`. Windows of 2 by 2 and 1 by 1 get unrolled copies. */
+#define FOR_CHANNELS(s, channels, ...) \
+    if ((s).height == 2 && (s).width == 2) \
+        DLR_FOR_VECTORS(c, n, channels, __VA_ARGS__); \
+    else if ((s).height == 1 && (s).width == 1) \
+        DLR_FOR_VECTORS(c, n, channels, __VA_ARGS__); \
+    else \
+        DLR_FOR_VECTORS(c, n, channels, __VA_ARGS__)
+
 DLR_INLINE float *tap(const spot *s, int64_t i, int64_t j) { return s->corner + i * s->down + j * s->across; }
 
 DLR_INLINE vint tap_position(const spot *s, int64_t i, int64_t j) {
@@ -96,7 +106,7 @@ DLR_INLINE void take_sum(const spot *s, int64_t c, int64_t n) {
     v_write(s->result + c, sum, n);
 }
 
-DLR_INLINE void spread(const spot *s, bool to_maximum, int64_t c, int64_t n) {
+DLR_INLINE void spread(const spot *s, bool to_maximum, bool adds, int64_t c, int64_t n) {
     vfloat dy = v_read(s->result + c, n);
     vint position = to_maximum ? (vint)v_read(s->positions + c, n) : (vint){0};
     for (int64_t i = 0; i < s->height; i++) {
@@ -104,7 +114,7 @@ DLR_INLINE void spread(const spot *s, bool to_maximum, int64_t c, int64_t n) {
         for (int64_t j = 0; j < s->width; j++) {
             vfloat share = to_maximum ? (vfloat)((position == tap_position(s, i, j)) & (vint)dy)
                                       : row * (j ? s->column_weight[1] : s->column_weight[0]);
-            v_write(tap(s, i, j) + c, v_read(tap(s, i, j) + c, n) + share, n);
+            v_write(tap(s, i, j) + c, adds ? v_read(tap(s, i, j) + c, n) + share : share, n);
         }
     }
 }
@@ -116,25 +126,26 @@ DLR_INLINE void forward(const pooling *p, bool maximum, int64_t task) {
     for (int64_t unit = first; unit < end; unit++)
         for (int64_t column = 0, image = unit / height, row = unit % height; column < width; column++) {
             spot s = spot_at(p, image, row, column, 0);
-            DLR_FOR_VECTORS(c, n, channels, { (maximum ? take_maximum : take_sum)(&s, c, n); });
+            FOR_CHANNELS(s, channels, { (maximum ? take_maximum : take_sum)(&s, c, n); });
         }
 }
 
-/* A unit is a group of an image's channels. */
+/* A unit is a group of an image's channels. Where windows tile the source, each pixel is written only once. */
 DLR_INLINE void backward(const pooling *p, bool maximum, int64_t task) {
     int64_t first = task * p->units_per_task, end = dlr_min64(first + p->units_per_task, p->units);
     for (int64_t unit = first; unit < end; unit++) {
         int64_t image = unit / p->channel_groups, channel = unit % p->channel_groups * CHANNEL_GROUP;
         int64_t channels = dlr_min64(CHANNEL_GROUP, p->result->shape[1] - channel);
+        bool adds = p->tiled[0] == 0 || p->tiled[1] == 0;
         for (int64_t row = 0; row < p->source->shape[2]; row++)
-            for (int64_t column = 0; column < p->source->shape[3]; column++) {
+            for (int64_t column = row < p->tiled[0] ? p->tiled[1] : 0; column < p->source->shape[3]; column++) {
                 float *dx = pixel(p->source, image, row, column) + channel;
                 DLR_FOR_VECTORS(c, n, channels, { v_write(dx + c, v_splat(0), n); });
             }
         for (int64_t row = 0; row < p->result->shape[2]; row++)
             for (int64_t column = 0; column < p->result->shape[3]; column++) {
                 spot s = spot_at(p, image, row, column, channel);
-                DLR_FOR_VECTORS(c, n, channels, { spread(&s, maximum, c, n); });
+                FOR_CHANNELS(s, channels, { spread(&s, maximum, adds, c, n); });
             }
     }
 }
@@ -155,9 +166,14 @@ static void run(const dlr_instr *instr, dlr_cpu_job *job) {
     dlr_window *windows = job->workspace;
     p.rows = windows;
     p.columns = windows + result[2];
-    for (int axis = 0; axis < 2; axis++)
-        for (int64_t at = 0; at < result[2 + axis]; at++)
-            *windows++ = dlr_window_at(instr, axis, source[2 + axis], result[2 + axis], at);
+    for (int axis = 0; axis < 2; axis++) {
+        bool tiles = true;
+        for (int64_t at = 0; at < result[2 + axis]; at++, windows++) {
+            *windows = dlr_window_at(instr, axis, source[2 + axis], result[2 + axis], at);
+            tiles = tiles && windows->first == p.tiled[axis] && windows->step == 1;
+            p.tiled[axis] = tiles ? windows->first + windows->count : 0;
+        }
+    }
     p.scale = (float)instr->numbers.num[2];
 
     p.channel_groups = dlr_ceil_div(result[1], CHANNEL_GROUP);

@@ -12,6 +12,11 @@
 #define DLR_PHILOX static inline __attribute__((always_inline))
 #endif
 
+#define DLR_PHILOX_MULTIPLIER_A 0xd2511f53u
+#define DLR_PHILOX_MULTIPLIER_C 0xcd9e8d57u
+#define DLR_PHILOX_KEY_STEP_LOW 0x9e3779b9u
+#define DLR_PHILOX_KEY_STEP_HIGH 0xbb67ae85u
+
 typedef struct dlr_random_block {
     uint32_t word[4];
 } dlr_random_block;
@@ -20,17 +25,14 @@ typedef struct dlr_random_block {
 DLR_PHILOX dlr_random_block dlr_philox(uint64_t seed, uint64_t draw, uint64_t block) {
     uint32_t a = (uint32_t)block, b = (uint32_t)(block >> 32), c = (uint32_t)draw, d = (uint32_t)(draw >> 32);
     uint32_t key_low = (uint32_t)seed, key_high = (uint32_t)(seed >> 32);
-#ifndef __CUDACC__
-#pragma GCC unroll 10
-#endif
     for (int round = 0; round < 10; round++) {
-        uint64_t first = (uint64_t)a * 0xd2511f53u, second = (uint64_t)c * 0xcd9e8d57u;
+        uint64_t first = (uint64_t)a * DLR_PHILOX_MULTIPLIER_A, second = (uint64_t)c * DLR_PHILOX_MULTIPLIER_C;
         a = (uint32_t)(second >> 32) ^ b ^ key_low;
         b = (uint32_t)second;
         c = (uint32_t)(first >> 32) ^ d ^ key_high;
         d = (uint32_t)first;
-        key_low += 0x9e3779b9u;
-        key_high += 0xbb67ae85u;
+        key_low += DLR_PHILOX_KEY_STEP_LOW;
+        key_high += DLR_PHILOX_KEY_STEP_HIGH;
     }
     dlr_random_block result = {{a, b, c, d}};
     return result;

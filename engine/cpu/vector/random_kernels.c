@@ -1,17 +1,49 @@
 /* RANDOM for float32. A task makes the bits of a run of row-major positions, turns them into values and stores those.
- * The loops are plain, and written so that the compiler vectorises them. */
+ * The loops for values are plain, and written so that the compiler vectorises them. */
 #include "cpu/vector/simd.h"
+#include "cpu/walk.h"
 #include "fast_math.h"
 #include "philox.h"
 
-enum { RUN = 4096 };
+/* A run's bits start at a multiple of ALIGNMENT elements, which is a whole block for every distribution. */
+enum { RUN = 4096, ALIGNMENT = 16, ROOM = RUN + 2 * ALIGNMENT, TILE_ROWS = 16, TILE_COLUMNS = RUN / TILE_ROWS };
 
-static void make_bits(uint32_t *restrict words, const dlr_numbers *numbers, int64_t first, int64_t blocks) {
-    /* A run starts at a multiple of its length, so within it only the counter's low word changes. */
-    const uint64_t seed = numbers->seed, draw = numbers->draw, high = (uint64_t)first >> 32 << 32;
-    for (uint32_t k = 0; k < (uint32_t)blocks; k++) {
-        dlr_random_block block = dlr_philox(seed, draw, high | ((uint32_t)first + k));
-        for (size_t word = 0; word < 4; word++) words[4 * (size_t)k + word] = block.word[word];
+/* Several vectors of blocks are under way at once, to hide the multiplier's latency. */
+enum { BLOCKS_PER_VECTOR = DLR_LANES / 2, VECTORS = 3, BLOCKS_AT_ONCE = VECTORS * BLOCKS_PER_VECTOR };
+
+/* dlr_philox() with each word in the low half of a lane; the high halves hold rubbish until the end. It makes up to
+ * BLOCKS_AT_ONCE more blocks than asked for. */
+static void make_bits(uint32_t *restrict words, const dlr_numbers *numbers, uint64_t first, int64_t blocks) {
+    const vwide zero = {0};
+    vwide counter = zero, keys[10][2];
+    for (int lane = 0; lane < BLOCKS_PER_VECTOR; lane++) counter[lane] = first + (uint64_t)lane;
+    for (uint64_t round = 0; round < 10; round++) {
+        keys[round][0] = zero + (numbers->seed + round * DLR_PHILOX_KEY_STEP_LOW);
+        keys[round][1] = zero + ((numbers->seed >> 32) + round * DLR_PHILOX_KEY_STEP_HIGH);
+    }
+    for (; blocks > 0; blocks -= BLOCKS_AT_ONCE) {
+        vwide a[VECTORS], b[VECTORS], c[VECTORS], d[VECTORS];
+        DLR_UNROLLED for (int k = 0; k < VECTORS; k++, counter += BLOCKS_PER_VECTOR) {
+            a[k] = counter;
+            b[k] = counter >> 32;
+            c[k] = zero + numbers->draw;
+            d[k] = c[k] >> 32;
+        }
+        DLR_UNROLLED for (int round = 0; round < 10; round++) {
+            DLR_UNROLLED for (int k = 0; k < VECTORS; k++) {
+                vwide from_a = v_multiply_low(a[k], DLR_PHILOX_MULTIPLIER_A);
+                vwide from_c = v_multiply_low(c[k], DLR_PHILOX_MULTIPLIER_C);
+                a[k] = from_c >> 32 ^ b[k] ^ keys[round][0];
+                b[k] = from_c;
+                c[k] = from_a >> 32 ^ d[k] ^ keys[round][1];
+                d[k] = from_a;
+            }
+        }
+        DLR_UNROLLED for (int k = 0; k < VECTORS; k++) {
+            vwide front = (a[k] & UINT32_MAX) | b[k] << 32, back = (c[k] & UINT32_MAX) | d[k] << 32;
+            DLR_UNROLLED for (int lane = 0; lane < BLOCKS_PER_VECTOR; lane++, words += 4)
+                memcpy(words, (uint64_t[]){front[lane], back[lane]}, 4 * sizeof *words);
+        }
     }
 }
 
@@ -48,67 +80,106 @@ static void bernoulli(float *restrict values, const uint8_t *bytes, const dlr_nu
     }
 }
 
+/* `start` is a multiple of ALIGNMENT. `values` has room for `count` rounded up to an even number. */
+static void generate(const dlr_instr *instr, float *values, int64_t start, int64_t count) {
+    _Alignas(64) uint32_t words[ROOM + 4 * BLOCKS_AT_ONCE];
+    int64_t distribution = instr->attr[0], per_block = distribution == DLR_BERNOULLI ? 16 : 4;
+    make_bits(words, &instr->numbers, (uint64_t)(start / per_block), dlr_ceil_div(count, per_block));
+    if (distribution == DLR_BERNOULLI)
+        bernoulli(values, (const uint8_t *)words, &instr->numbers, start, count);
+    else if (distribution == DLR_UNIFORM)
+        uniform(values, words, &instr->numbers, count);
+    else
+        normal(values, words, &instr->numbers, count + count % 2);
+}
+
+/* The same for any `start`, into a buffer of ROOM values. Returns the place of the first. */
+static const float *generate_anywhere(const dlr_instr *instr, float *buffer, int64_t start, int64_t count) {
+    int64_t lead = start % ALIGNMENT;
+    generate(instr, buffer, start - lead, lead + count);
+    return buffer + lead;
+}
+
 typedef struct filling {
     const dlr_instr *instr;
-    dlr_view y; /* with neighbouring dimensions merged where memory allows */
-    int64_t count;
+    float *data;
+    dlr_walk walk;                   /* row-major */
+    int64_t tile_rows, down, across; /* for tiles: their height, and how many cover the last two dimensions */
 } filling;
 
-static void store_strided(const dlr_view *y, const float *values, int64_t start, int64_t count) {
-    int last = y->ndim - 1;
-    int64_t place[DLR_MAX_DIMS], offset = 0, step = y->stride[last];
-    for (int d = last; d >= 0; d--) {
-        place[d] = start % y->shape[d];
-        start /= y->shape[d];
-        offset += place[d] * y->stride[d];
+static void fill_run(void *argument, int64_t task, int thread) {
+    (void)thread;
+    const filling *fill = argument;
+    const dlr_walk *walk = &fill->walk;
+    int64_t start = task * RUN, count = dlr_min64(RUN, walk->count - start);
+    if (dlr_walk_is_flat(walk) && count % 2 == 0) {
+        generate(fill->instr, fill->data + start, start, count);
+        return;
     }
-    while (count > 0) {
-        int64_t length = dlr_min64(count, y->shape[last] - place[last]);
-        float *to = (float *)y->data + offset;
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < length; i++) to[i * step] = values[i];
-        values += length;
-        count -= length;
-        for (int d = last; d > 0; d--) {
-            offset += y->stride[d - 1] - place[d] * y->stride[d];
-            place[d] = 0;
-            if (++place[d - 1] < y->shape[d - 1]) break;
+    _Alignas(64) float values[RUN];
+    generate(fill->instr, values, start, count);
+    int last = walk->ndim - 1;
+    int64_t place[DLR_MAX_DIMS], offset = dlr_walk_seek(walk, start, place), step = walk->stride[last];
+    for (int64_t done = 0, length; done < count; done += length) {
+        length = dlr_min64(count - done, walk->shape[last] - place[last]);
+        for (int64_t i = 0; i < length; i++) fill->data[offset + i * step] = values[done + i];
+        offset += dlr_walk_advance(walk, place, last, length);
+    }
+}
+
+/* to[column * step + row] = from[row * pitch + column], with both counts at least DLR_LANES. The last square of each
+ * direction overlaps the one before it. */
+static void store_transposed(float *to, int64_t step, const float *from, int64_t pitch, int64_t rows, int64_t columns) {
+    for (int64_t next_column = 0; next_column < columns; next_column += DLR_LANES) {
+        for (int64_t next_row = 0; next_row < rows; next_row += DLR_LANES) {
+            int64_t row = dlr_min64(next_row, rows - DLR_LANES), column = dlr_min64(next_column, columns - DLR_LANES);
+            vfloat square[DLR_LANES];
+            DLR_UNROLLED for (int i = 0; i < DLR_LANES; i++) square[i] = v_load(from + (row + i) * pitch + column);
+            v_transpose(square);
+            DLR_UNROLLED for (int i = 0; i < DLR_LANES; i++) v_store(to + (column + i) * step + row, square[i]);
         }
     }
 }
 
-static void fill_task(void *argument, int64_t task, int thread) {
+/* With channels last, a row (one channel) is a run of positions but a column (one pixel) is a run of memory. */
+static void fill_tile(void *argument, int64_t task, int thread) {
     (void)thread;
     const filling *fill = argument;
-    const dlr_numbers *numbers = &fill->instr->numbers;
-    _Alignas(64) uint32_t words[RUN];
-    _Alignas(64) float buffer[RUN];
-    int64_t start = task * RUN, count = dlr_min64(RUN, fill->count - start);
-    bool direct = fill->y.ndim == 1 && fill->y.stride[0] == 1 && count % 2 == 0;
-    float *values = direct ? (float *)fill->y.data + start : buffer;
-    int64_t distribution = fill->instr->attr[0], per_block = distribution == DLR_BERNOULLI ? 16 : 4;
-    make_bits(words, numbers, start / per_block, dlr_ceil_div(count, per_block));
-    if (distribution == DLR_BERNOULLI)
-        bernoulli(values, (const uint8_t *)words, numbers, start, count);
-    else if (distribution == DLR_UNIFORM)
-        uniform(values, words, numbers, count);
+    int last = fill->walk.ndim - 1;
+    int64_t height = fill->walk.shape[last - 1], width = fill->walk.shape[last], step = fill->walk.stride[last];
+    int64_t row = task / fill->across % fill->down * fill->tile_rows, column = task % fill->across * TILE_COLUMNS;
+    int64_t rows = dlr_min64(fill->tile_rows, height - row), columns = dlr_min64(TILE_COLUMNS, width - column);
+    int64_t start = (task / fill->across / fill->down * height + row) * width + column, place[DLR_MAX_DIMS];
+    _Alignas(64) float buffer[ROOM], tile[RUN];
+    const float *values = tile;
+    if (columns == width)
+        values = generate_anywhere(fill->instr, buffer, start, rows * columns);
     else
-        normal(values, words, numbers, count + count % 2);
-    if (!direct) store_strided(&fill->y, values, start, count);
+        for (int64_t r = 0; r < rows; r++)
+            memcpy(tile + r * columns, generate_anywhere(fill->instr, buffer, start + r * width, columns),
+                   (size_t)columns * sizeof *tile);
+    float *to = fill->data + dlr_walk_seek(&fill->walk, start, place);
+    if (rows >= DLR_LANES && columns >= DLR_LANES)
+        store_transposed(to, step, values, columns, rows, columns);
+    else
+        for (int64_t r = 0; r < rows; r++)
+            for (int64_t c = 0; c < columns; c++) to[c * step + r] = values[r * columns + c];
 }
 
 static void run_random(const dlr_instr *instr, dlr_cpu_job *job) {
-    const dlr_view *y = instr->out[0];
-    filling fill = {instr, {.data = y->data, .ndim = 1, .shape = {1}, .stride = {1}}, dlr_view_numel(y)};
-    for (int d = 0; d < y->ndim; d++) {
-        int last = fill.y.ndim - 1;
-        if (y->shape[d] == 1) continue;
-        if (fill.y.shape[last] > 1 && fill.y.stride[last] != y->shape[d] * y->stride[d])
-            fill.y.shape[last = fill.y.ndim++] = 1;
-        fill.y.shape[last] *= y->shape[d];
-        fill.y.stride[last] = y->stride[d];
+    filling fill = {instr, instr->out[0]->data};
+    const dlr_walk *walk = &fill.walk;
+    dlr_walk_start(&fill.walk, instr->out[0], NULL, ~0u);
+    int last = walk->ndim - 1;
+    if (last == 0 || walk->stride[last - 1] != 1 || dlr_min64(walk->shape[last - 1], walk->shape[last]) < DLR_LANES) {
+        dlr_parallel(job->pool, dlr_ceil_div(walk->count, RUN), fill_run, &fill);
+        return;
     }
-    dlr_parallel(job->pool, dlr_ceil_div(fill.count, RUN), fill_task, &fill);
+    int64_t height = walk->shape[last - 1], width = walk->shape[last];
+    fill.tile_rows = TILE_COLUMNS / dlr_min64(width, TILE_COLUMNS) * TILE_ROWS;
+    fill.down = dlr_ceil_div(height, fill.tile_rows);
+    fill.across = dlr_ceil_div(width, TILE_COLUMNS);
+    dlr_parallel(job->pool, walk->count / (height * width) * fill.down * fill.across, fill_tile, &fill);
 }
 
 static bool accepts(const dlr_instr *instr) {

@@ -19,6 +19,8 @@
 #elif DLR_LANES == 8 && defined(__AVX2__)
 #define DLR_NATIVE_AVX2
 #include <immintrin.h>
+#elif DLR_LANES == 4 && defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 #define DLR_INLINE static inline __attribute__((always_inline))
@@ -80,6 +82,21 @@ DLR_INLINE void v_store_some(float *to, vfloat value, int64_t count) {
 #else
     for (int i = 0; i < DLR_LANES; i++)
         if (i < count) to[i] = value[i];
+#endif
+}
+
+typedef uint64_t vwide __attribute__((vector_size(4 * DLR_LANES)));
+
+/* The whole product of `factor` and the low half of each lane. */
+DLR_INLINE vwide v_multiply_low(vwide value, uint32_t factor) {
+#if defined(DLR_NATIVE_AVX512)
+    return (vwide)_mm512_mul_epu32((__m512i)value, _mm512_set1_epi64(factor));
+#elif defined(DLR_NATIVE_AVX2)
+    return (vwide)_mm256_mul_epu32((__m256i)value, _mm256_set1_epi64x(factor));
+#elif DLR_LANES == 4 && defined(__SSE2__)
+    return (vwide)_mm_mul_epu32((__m128i)value, _mm_set1_epi64x(factor));
+#else
+    return (value & UINT32_MAX) * factor;
 #endif
 }
 

@@ -53,22 +53,33 @@ RANGES = [
 ]
 
 JOINING = [
-    *(case(f"cat {d}", f"torch.cat([x, y, x], {d})", f"dl.cat({{x, y, x}}, {d})", x=BLOCK, y=BLOCK) for d in (0, 1, -1)),
+    *(
+        case(f"cat {d}", f"torch.cat([x, y, x], {d})", f"dl.cat({{x, y, x}}, {d})", x=BLOCK, y=BLOCK)
+        for d in (0, 1, -1)
+    ),
     case("cat channels", "torch.cat([x, y], dim=1)", "dl.cat({x, y}, {dim = 1})", x=floats(2, 1, 4, 5), y=IMAGES),
     case("cat one", "torch.cat([x])", "dl.cat({x})", x=MATRIX),
     case("cat empty", "torch.cat([e, x, z], 1)", "dl.cat({e, x, z}, 1)", e=floats(0), x=MATRIX, z=floats(3, 0)),
     case("cat all empty", "torch.cat([e, e])", "dl.cat({e, e})", e=floats(0)),
     case("cat promotes", "torch.cat([i, x, h])", "dl.cat({i, x, h})", i=ints(2), x=floats(3), h=ints(2, dtype="uint8")),
-    case("cat promotes bytes", "torch.cat([a, b])", "dl.cat({a, b})", a=ints(2, dtype="int8"), b=ints(2, dtype="uint8")),
+    case(
+        "cat promotes bytes", "torch.cat([a, b])", "dl.cat({a, b})", a=ints(2, dtype="int8"), b=ints(2, dtype="uint8")
+    ),
     case("cat many", "torch.cat(list(x.unbind(0))[::-1])", "dl.cat(x:flip(0):unbind(0))", x=floats(40, 2)),
     case("cat mismatch", "torch.cat([x, y])", "dl.cat({x, y})", error="[3, 4, 5]", x=MATRIX, y=BLOCK),
     case("cat scalars", "torch.cat([x, x])", "dl.cat({x, x})", error="scalar", x=floats()),
     case("cat nothing", "torch.cat([])", "dl.cat({})", error="at least one"),
-    *(case(f"stack {d}", f"torch.stack([x, y], {d})", f"dl.stack({{x, y}}, {d})", x=MATRIX, y=MATRIX) for d in (0, 1, -1)),
+    *(
+        case(f"stack {d}", f"torch.stack([x, y], {d})", f"dl.stack({{x, y}}, {d})", x=MATRIX, y=MATRIX)
+        for d in (0, 1, -1)
+    ),
     case("stack scalars", "torch.stack([x, y, x])", "dl.stack({x, y, x})", x=floats(), y=floats()),
     case("stack empty", "torch.stack([x, x], 1)", "dl.stack({x, x}, 1)", x=floats(0)),
     case("stack mismatch", "torch.stack([x, y])", "dl.stack({x, y})", error="[4]", x=floats(3), y=floats(4)),
-    *(method(call, x=BLOCK) for call in ("split(2, 2)", "split([1, 0, 3], 1)", "split(9)", "chunk(3, -1)", "unbind(1)")),
+    *(
+        method(call, x=BLOCK)
+        for call in ("split(2, 2)", "split([1, 0, 3], 1)", "split(9)", "chunk(3, -1)", "unbind(1)")
+    ),
     method("chunk(3, 1)", "gives fewer", x=MATRIX),
     method("chunk(3)", "of nothing", x=floats(0, 2)),
     method("split(2)", "of nothing", x=floats(0, 2)),
@@ -130,8 +141,13 @@ INDEXING = [
     method("index_select(0, i)", "of nothing", error="out of range", x=floats(0, 2), i=index([0])),
     method("index_select(0, i)", "by floats", error="int64", x=MATRIX, i=floats(2)),
     method("index_select(0, i)", "by a matrix", error="one dimension", x=MATRIX, i=ints(2, 2, high=2)),
-    case("index_select windows", "x.unfold(0, 10, 1).index_select(0, i)", "x:unfold(0, 10, 1):index_select(0, i)",
-         x=floats(30), i=ints(6, high=21)),
+    case(
+        "index_select windows",
+        "x.unfold(0, 10, 1).index_select(0, i)",
+        "x:unfold(0, 10, 1):index_select(0, i)",
+        x=floats(30),
+        i=ints(6, high=21),
+    ),
     *(method(f"gather({d}, i)", x=BLOCK, i=ints(3, 2, 4, high=3)) for d in (0, 1, -1)),
     method("gather(1, i)", "longer", x=MATRIX, i=ints(2, 9, high=4, dtype="int32")),
     method("gather(1, i)", "large", x=floats(70, 5), i=ints(70, 260, high=5)),
@@ -157,8 +173,14 @@ INDEXING = [
     method("scatter(0, i, 1)", "into nothing", error="out of range", x=floats(0), i=index([0])),
     *(method(f"index_add({d}, i, s)", x=floats(3, 3, 3), i=index([2, 0, 2]), s=floats(3, 3, 3)) for d in (0, 1, 2)),
     method("index_add(0, i, s)", "long rows", x=floats(3, 37), i=ints(8, high=3), s=floats(8, 37)),
-    case("index_add alpha", "x.index_add(1, i, s, alpha=-0.5)", "x:index_add(1, i, s, {alpha = -0.5})",
-         x=MATRIX, i=index([3]), s=floats(3, 1)),
+    case(
+        "index_add alpha",
+        "x.index_add(1, i, s, alpha=-0.5)",
+        "x:index_add(1, i, s, {alpha = -0.5})",
+        x=MATRIX,
+        i=index([3]),
+        s=floats(3, 1),
+    ),
     method("index_add(0, i, s)", "mismatch", error="[2, 4]", x=MATRIX, i=index([0, 1]), s=MATRIX),
     method("index_copy(1, i, s)", x=MATRIX, i=index([3, 1]), s=floats(3, 2)),
     method("index_fill(1, i, -inf)", x=MATRIX, i=index([-1, 0])),
@@ -187,7 +209,13 @@ MASKS = [
     method("masked_select(m)", "empty", x=floats(0, 2), m=bools(2)),
     *(
         method("nonzero()", name, x=x)
-        for name, x in [("", bools(2, 3, 4)), ("odd", ODD), ("zero", given(0)), ("one", given(1)), ("empty", ints(0, 2))]
+        for name, x in [
+            ("", bools(2, 3, 4)),
+            ("odd", ODD),
+            ("zero", given(0)),
+            ("one", given(1)),
+            ("empty", ints(0, 2)),
+        ]
     ),
     case("nonzero tuple", "x.nonzero(as_tuple=True)", "x:nonzero({as_tuple = true})", x=bools(3, 4)),
 ]
@@ -205,11 +233,20 @@ ORDER = [
     method("median(1)", "empty", error="empty", x=floats(2, 0)),
     method("topk(5)", error="not 5", x=MATRIX),
     *(
-        case(f"stable sort {name} {way}", f"x.sort(stable=True, descending={way})",
-             f"x:sort({{stable = true, descending = {str(way).lower()}}})", x=x)
+        case(
+            f"stable sort {name} {way}",
+            f"x.sort(stable=True, descending={way})",
+            f"x:sort({{stable = true, descending = {str(way).lower()}}})",
+            x=x,
+        )
         for way in (False, True)
-        for name, x in [("odd", ODD), ("ties", ints(2, 301, low=-5, high=5, dtype="real")), ("bool", bools(9)),
-                        ("int64", given([2**53, -(2**53), 0, -1], "int64")), ("half", floats(9, dtype="float16"))]
+        for name, x in [
+            ("odd", ODD),
+            ("ties", ints(2, 301, low=-5, high=5, dtype="real")),
+            ("bool", bools(9)),
+            ("int64", given([2**53, -(2**53), 0, -1], "int64")),
+            ("half", floats(9, dtype="float16")),
+        ]
     ),
     *(method("cumsum(0)", t, x=ints(9, high=2 if t == "bool" else 100, dtype=t)) for t in TYPES),
     case("cumsum dtype", "x.cumsum(0, dtype=torch.int32)", "x:cumsum(0, {dtype = 'int32'})", x=bools(5)),

@@ -17,7 +17,9 @@ local function generator_state()
   return state
 end
 
-dl.manual_seed = op("manual_seed(seed: int)", function(seed) C.dlr_manual_seed(native.ctx, ffi.cast("int64_t", seed)) end)
+dl.manual_seed = op("manual_seed(seed: int)", function(seed)
+  C.dlr_manual_seed(native.ctx, ffi.cast("int64_t", seed))
+end)
 
 ---@return integer
 function dl.initial_seed()
@@ -25,7 +27,9 @@ function dl.initial_seed()
 end
 
 ---@return table state an int64 tensor for dl.set_rng_state
-function dl.get_rng_state() return call(C.dlr_from_data, C.DLR_INT64, ffi.new("int64_t[1]", 2), 1, generator_state()) end
+function dl.get_rng_state()
+  return call(C.dlr_from_data, C.DLR_INT64, ffi.new("int64_t[1]", 2), 1, generator_state())
+end
 
 dl.set_rng_state = op("set_rng_state(new_state: tensor)", function(saved)
   if C.dlr_dtype_of(saved) ~= C.DLR_INT64 or C.dlr_numel(saved) ~= 2 then

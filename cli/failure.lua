@@ -17,7 +17,7 @@ local function message_of(problem)
   return ("error raised with a %s value instead of a message"):format(type(problem))
 end
 
---- The running calls outside `modules`, innermost first.
+--- The running calls outside `modules` and the code that dl generates (named "dl"), innermost first.
 ---@param modules string
 ---@return { place: string, name: string? }[]
 local function user_frames(modules)
@@ -25,7 +25,7 @@ local function user_frames(modules)
   for level = 2, MAX_FRAMES_SEARCHED do
     local info = debug.getinfo(level, "Sln")
     if not info then break end
-    if info.currentline > 0 and info.source:sub(1, #own) ~= own then
+    if info.currentline > 0 and info.source:sub(1, #own) ~= own and info.source ~= "=dl" then
       local name = info.what ~= "main" and info.name or nil
       frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = name }
     end

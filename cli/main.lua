@@ -59,7 +59,7 @@ end
 ---@return string
 local function explain_unloadable(path, problem)
   local file = io.open(path, "rb")
-  if not file then return problem .. options.suggest(path, { "inspect" }) end
+  if not file then return problem .. require("dl.errors").suggest(path, { "inspect" }) end
   local start = file:read(256) or ""
   file:close()
   if not start:find("[%z\1-\8\14-\31]") then return problem end

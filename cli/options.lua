@@ -67,14 +67,6 @@ function options.help()
   return table.concat(lines)
 end
 
---- The end of a message that names the nearest candidate, or "" if none is near.
----@param word string
----@param candidates string[]
----@return string
-function options.suggest(word, candidates)
-  return require("dl.errors").suggest(word, candidates)
-end
-
 ---@param typed string
 ---@return cli.Flag? flag
 ---@return string? problem
@@ -86,7 +78,7 @@ local function find_flag(typed)
       if #name > 2 then known[#known + 1] = name end
     end
   end
-  return nil, ("unknown flag %s%s"):format(typed, options.suggest(wanted, known))
+  return nil, ("unknown flag %s%s"):format(typed, require("dl.errors").suggest(wanted, known))
 end
 
 --- Reads the flags into `request`.

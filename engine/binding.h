@@ -32,6 +32,12 @@ DLR_API int dlr_function_find(const char *name);
 DLR_API dlr_tensor *dlr_pointwise(dlr_context *ctx, int function, dlr_tensor *a, dlr_tensor *b, dlr_tensor *c);
 DLR_API dlr_tensor *dlr_pointwise_(dlr_context *ctx, int function, dlr_tensor *a, dlr_tensor *b, dlr_tensor *c);
 
+/* dlr_read() as `count` doubles, with every NaN made the plain one: LuaJIT takes some others for its own objects. */
+DLR_API dlr_status dlr_read_numbers(dlr_context *ctx, dlr_tensor *x, double *values, size_t count);
+
+/* A clock that never goes back. */
+DLR_API double dlr_seconds(void);
+
 /* The name of the op that made `x`, or NULL for a leaf. */
 DLR_API const char *dlr_grad_op_name(const dlr_tensor *x);
 

@@ -1,4 +1,5 @@
 #include "cpu/host.h"
+#include "binding.h"
 #include <math.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -6,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysinfo.h>
+#include <time.h>
 
 /* The number at `position` in a small file; infinity if there is none, or if it says "max" or -1. */
 static double read_number(const char *folder, const char *name, int position) {
@@ -74,4 +76,10 @@ size_t dlr_host_memory(void) {
     struct sysinfo info;
     double machine = sysinfo(&info) == 0 ? ((double)info.totalram + (double)info.totalswap) * info.mem_unit : 0x1p62;
     return (size_t)fmin(machine, cgroup_limit("memory", memory_in));
+}
+
+double dlr_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

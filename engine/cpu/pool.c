@@ -2,6 +2,7 @@
  * caller waits only for those that joined. So a worker that is asleep, or that lost its core to another process, delays
  * nobody. */
 #include "cpu/pool.h"
+#include "binding.h"
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -12,14 +13,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The state word: the job's number, whether it is open, and how many workers are inside. */
 enum { INSIDE = (1 << 11) - 1, OPEN = 1 << 11, JOB = 1 << 12 };
 
 /* Long enough to bridge the script's work between two steps, short enough not to matter to other users. */
-enum { SPIN_NANOSECONDS = 500000, SPINS_PER_YIELD = 128 };
+#define SPIN_SECONDS 500e-6
+enum { SPINS_PER_YIELD = 128 };
 
 typedef struct share {
     _Alignas(64) _Atomic int64_t next;
@@ -48,12 +49,6 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ll + now.tv_nsec;
-}
-
 static void work(dlr_pool *pool, int thread) {
     for (int i = 0; i < pool->threads; i++) {
         share *from = &pool->shares[(thread + i) % pool->threads];
@@ -66,14 +61,14 @@ static void work(dlr_pool *pool, int thread) {
 
 /* Returns the state once its job number is no longer `seen`. */
 static uint32_t await_job(dlr_pool *pool, uint32_t seen) {
-    int64_t deadline = 0;
+    double deadline = 0;
     for (unsigned spins = 1;; spins++) {
         uint32_t state = atomic_load(&pool->state);
         if (state / JOB != seen) return state;
         relax(spins);
         if (spins % SPINS_PER_YIELD) continue;
-        if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
-        if (nanoseconds() < deadline) continue;
+        if (deadline == 0) deadline = dlr_seconds() + SPIN_SECONDS;
+        if (dlr_seconds() < deadline) continue;
         atomic_fetch_add(&pool->sleepers, 1);
         syscall(SYS_futex, &pool->state, FUTEX_WAIT_PRIVATE, state, NULL, NULL, 0);
         atomic_fetch_sub(&pool->sleepers, 1);

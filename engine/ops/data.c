@@ -74,6 +74,12 @@ dlr_status dlr_read(dlr_context *ctx, dlr_tensor *x, dlr_dtype dtype, void *data
     return ctx->status;
 }
 
+dlr_status dlr_read_numbers(dlr_context *ctx, dlr_tensor *x, double *values, size_t count) {
+    if (dlr_read(ctx, x, DLR_FLOAT64, values, count * sizeof *values) != DLR_OK) return ctx->status;
+    for (int64_t i = 0, end = dlr_numel(x); i < end; i++) values[i] = isnan(values[i]) ? NAN : values[i];
+    return DLR_OK;
+}
+
 double dlr_item(dlr_context *ctx, dlr_tensor *x) {
     if (DLR_GIVEN(ctx, "item", x) && dlr_numel(x) != 1)
         dlr_fail(ctx, DLR_ERROR_ARGUMENT, "item: expected one element, got the shape %s", dlr_shape_text(x).text);
@@ -87,5 +93,6 @@ double dlr_item(dlr_context *ctx, dlr_tensor *x) {
         int16_t i16;
     } cell;
     ctx->device.backend->download(ctx->device.state, &cell, first, dlr_dtype_size(x->dtype));
-    return dlr_load_real(&cell, x->dtype, 0);
+    double value = dlr_load_real(&cell, x->dtype, 0);
+    return isnan(value) ? NAN : value;
 }

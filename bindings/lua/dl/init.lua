@@ -1,0 +1,25 @@
+--- The dl package: all of torch.* and torch.nn.functional.* that we have. Its larger parts load on first use.
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+
+require("dl.runtime")
+require("dl.scopes")
+for name in ("properties factories views pointwise reductions autograd operators indexing random products network"):gmatch("%S+") do
+  require("dl.ops." .. name)
+end
+
+local PARTS = { "nn", "optim", "models", "io", "plot", "flags", "progress", "train", "summary" }
+
+return setmetatable(dl, {
+  __index = function(_, name)
+    local names = errors.names_in(dl)
+    for _, part in ipairs(PARTS) do
+      if part == name then
+        dl[name] = require("dl." .. name)
+        return dl[name]
+      end
+      names[#names + 1] = part
+    end
+    errors.raise("dl has no '%s'%s", tostring(name), errors.suggest(tostring(name), names))
+  end,
+})

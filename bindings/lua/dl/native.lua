@@ -1,0 +1,241 @@
+--- The bridge to the C library: its context, tensor objects and their lifetimes, and calls that raise on failure.
+---
+--- A tensor object is a small struct: a C tensor and the scope that it belongs to. Inside a scope the engine owns the C
+--- tensor, and the object is valid while that scope is open. Outside scopes, or once kept, the object owns a reference
+--- that its finaliser gives up. Lua's collector cannot see tensor bytes, so it is run when they have grown.
+local build = require("dl_build")
+local errors = require("dl.errors")
+local ffi = require("ffi")
+
+ffi.cdef(require("dl_declarations"))
+
+---@type any
+local C = ffi.load(build.library)
+local ctx = C.dlr_context_new(nil)
+if ctx == nil then error("dl: out of memory", 0) end
+if C.dlr_error_status(ctx) ~= C.DLR_OK then error(ffi.string(C.dlr_error(ctx)), 0) end
+
+local native = { C = C, ctx = ctx }
+
+---@type any
+local Object = ffi.typeof("struct { dlr_tensor *_tensor; double _scope; int _depth; }")
+local TensorPointer = ffi.typeof("dlr_tensor *")
+local OK, NO_MEMORY = C.DLR_OK, C.DLR_ERROR_MEMORY
+local MAX_DEPTH = 1000
+local LEAST_GROWTH = 24 * 2 ^ 20
+
+--- The type of tensor objects, for dl/ops/operators.lua to give its metamethods.
+native.Object = Object
+
+---@type any open[d] is the number of the scope that is open at depth d, or -1. Depth 0, outside all scopes, has 0.
+local open = ffi.new("double[?]", MAX_DEPTH + 1)
+local depth, scopes_opened, collect_at = 0, 0, LEAST_GROWTH
+
+---@param value any
+---@return boolean
+function native.is_tensor(value) return ffi.istype(Object, value) end
+
+--- What `value` is, for messages.
+---@param value any
+---@return string
+function native.describe(value)
+  if native.is_tensor(value) then return "a tensor" end
+  if type(value) == "string" then return ("the string '%s'"):format(value:sub(1, 60)) end
+  if type(value) == "number" or type(value) == "boolean" or type(value) == "nil" then return tostring(value) end
+  return "a " .. type(value)
+end
+
+---@param x any a tensor
+---@return boolean
+function native.is_alive(x) return open[x._depth] == x._scope end
+
+--- The C tensor behind `x`. It stays valid while `x` is referenced, and in any case through the next call.
+---@param x any
+---@param name? string what to call `x` in a message
+---@return any
+local function pointer(x, name)
+  if not ffi.istype(Object, x) then
+    errors.raise("%sexpected a tensor, got %s", name and name .. ": " or "", native.describe(x))
+  elseif open[x._depth] ~= x._scope then
+    errors.raise(
+      "%sthis tensor was released at the end of its dl.step or dl.scope; return it from there, or pass it to dl.keep",
+      name and name .. ": " or ""
+    )
+  end
+  return x._tensor
+end
+native.pointer = pointer
+
+--- Raises the context's error, and clears it.
+function native.raise_pending()
+  local message = C.dlr_error_status(ctx) ~= OK and ffi.string(C.dlr_error(ctx)) or "the engine gave no result"
+  C.dlr_clear_error(ctx)
+  errors.raise("%s", message)
+end
+
+--- Runs Lua's collector and frees what it found. The arguments of a call that is to be repeated survive.
+---@param ... any
+function native.collect(...)
+  for index = 1, select("#", ...) do
+    local argument = select(index, ...)
+    if ffi.istype(TensorPointer, argument) then C.dlr_hold(ctx, argument) end
+  end
+  collectgarbage()
+  local used = C.dlr_sweep(ctx, true)
+  -- A collection costs in proportion to Lua's heap, so a large heap waits for more garbage.
+  collect_at = used + math.max(LEAST_GROWTH, used / 2, collectgarbage("count") * 1024)
+end
+
+local function settle()
+  if C.dlr_sweep(ctx, false) > collect_at then native.collect() end
+end
+
+--- If memory ran out, clears the error and collects, for the call to be tried again.
+---@param ... any the call's arguments
+---@return boolean
+function native.made_room(...)
+  if C.dlr_error_status(ctx) ~= NO_MEMORY then return false end
+  C.dlr_clear_error(ctx)
+  native.collect(...)
+  return true
+end
+
+---@param x any
+local function finalise(x) C.dlr_release_later(ctx, x._tensor) end
+
+---@param tensor any
+---@return any
+local function wrap(tensor)
+  if depth > 0 then return Object(tensor, open[depth], depth) end
+  return ffi.gc(Object(C.dlr_keep(ctx, tensor), 0, 0), finalise)
+end
+
+--- Lets `x` outlive its scope.
+---@param x any
+---@return any x
+function native.keep(x)
+  local tensor = pointer(x, "keep")
+  if x._depth == 0 then return x end
+  C.dlr_keep(ctx, tensor)
+  x._scope, x._depth = 0, 0
+  return ffi.gc(x, finalise)
+end
+
+--- Takes the result of a call that was made by hand.
+---@param tensor any a C tensor, or NULL if the call failed
+---@return any
+local function result(tensor)
+  if tensor == nil then native.raise_pending() end
+  local x = wrap(tensor)
+  if depth == 0 then settle() end
+  return x
+end
+native.result = result
+
+--- Calls a C function that takes the context first and returns a tensor.
+---@param action any
+---@param ... any
+---@return any
+function native.call(action, ...)
+  local tensor = action(ctx, ...)
+  if tensor == nil and native.made_room(...) then tensor = action(ctx, ...) end
+  return result(tensor)
+end
+
+--- The same for a function whose last parameter receives a second tensor.
+---@param action any
+---@param ... any
+---@return any, any
+function native.call_pair(action, ...)
+  local second, arguments, count = ffi.new("dlr_tensor *[1]"), { ... }, select("#", ...) + 1
+  arguments[count] = second
+  local tensor = action(ctx, unpack(arguments, 1, count))
+  if tensor == nil and native.made_room(...) then tensor = action(ctx, unpack(arguments, 1, count)) end
+  if tensor == nil then native.raise_pending() end
+  local other = wrap(second[0])
+  return result(tensor), other
+end
+
+--- The same for a function that returns a status, or the tensor that it wrote to.
+---@param action any
+---@param ... any
+function native.run(action, ...)
+  action(ctx, ...)
+  if C.dlr_error_status(ctx) ~= OK then
+    if native.made_room(...) then action(ctx, ...) end
+    if C.dlr_error_status(ctx) ~= OK then native.raise_pending() end
+  end
+  if depth == 0 then settle() end
+end
+
+local Pointers, Sizes = ffi.typeof("dlr_tensor *[?]"), ffi.typeof("int64_t[?]")
+local FewSizes = ffi.typeof("int64_t[$]", C.DLR_MAX_DIMS)
+
+--- A C array of the tensors in `list`, which stay valid through the next call.
+---@param list any[]
+---@return any array
+---@return integer count
+function native.pointers(list)
+  local array = Pointers(#list)
+  for index = 1, #list do
+    array[index - 1] = C.dlr_hold(ctx, pointer(list[index]))
+  end
+  return array, #list
+end
+
+--- A C array of whole numbers; nil is an empty one.
+---@param list integer[]?
+---@return any array
+---@return integer count
+function native.sizes(list)
+  if not list then return nil, 0 end
+  local array = #list <= C.DLR_MAX_DIMS and FewSizes() or Sizes(#list)
+  for index = 1, #list do
+    array[index - 1] = list[index]
+  end
+  return array, #list
+end
+
+---@type boolean[] whether the scope at each depth is a step
+local planned = {}
+
+--- Opens a scope, or a planned step, and returns what native.close() needs.
+---@param step boolean
+---@return integer depth
+---@return number scope
+function native.open(step)
+  if depth == MAX_DEPTH then errors.raise("scopes and steps nest at most %d deep", MAX_DEPTH) end
+  if (step and C.dlr_step_begin or C.dlr_scope_begin)(ctx) ~= OK then native.raise_pending() end
+  depth, scopes_opened = depth + 1, scopes_opened + 1
+  open[depth], planned[depth] = scopes_opened, step
+  return depth, scopes_opened
+end
+
+--- Closes a scope, with any that a suspended coroutine left open inside it. A step that fails leaves its error pending.
+---@param at integer
+---@param scope number
+---@return boolean ok
+function native.close(at, scope)
+  while open[at] == scope do
+    open[depth], depth = -1, depth - 1
+    if not planned[depth + 1] then
+      C.dlr_scope_end(ctx)
+    elseif C.dlr_step_end(ctx) == NO_MEMORY and native.made_room() and C.dlr_synchronize(ctx) == NO_MEMORY then
+      C.dlr_step_discard(ctx)
+    end
+  end
+  settle()
+  return C.dlr_error_status(ctx) == OK
+end
+
+local io_library
+
+--- The functions of dlrun/io.h. Their library is loaded on first use, as HDF5 is slow to start.
+---@return any
+function native.io()
+  if not build.io_library then errors.raise("this build has no file formats; configure it with -DDLR_IO=ON") end
+  io_library = io_library or ffi.load(build.io_library)
+  return io_library
+end
+
+return native

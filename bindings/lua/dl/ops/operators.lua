@@ -1,0 +1,97 @@
+--- A tensor's operators and fields.
+local Tensor = require("dl.tensor")
+local errors = require("dl.errors")
+local ffi = require("ffi")
+local native = require("dl.native")
+
+local C, ctx, pointer = native.C, native.ctx, native.pointer
+
+local meta = {}
+
+---@param value any
+---@param name string
+---@return any
+local function operand(value, name)
+  if type(value) == "number" then return C.dlr_number(ctx, value) end
+  return pointer(value, name)
+end
+
+for event, name in pairs({ __add = "add", __sub = "sub", __mul = "mul", __div = "div", __mod = "remainder", __pow = "pow" }) do
+  local action = C["dlr_" .. name]
+  meta[event] = function(a, b) return native.call(action, operand(a, name), operand(b, name)) end
+end
+
+function meta.__unm(x) return native.call(C.dlr_neg, pointer(x, "neg")) end
+
+function meta.__eq(a, b)
+  if not native.is_tensor(a) or not native.is_tensor(b) then return false end
+  return rawequal(a, b) or (a._tensor == b._tensor and native.is_alive(a) and native.is_alive(b))
+end
+
+function meta.__lt()
+  errors.raise("Lua's comparisons cannot return a tensor: write x:lt(y), x:le(y), x:gt(y) or x:ge(y), or compare x:item()")
+end
+
+meta.__le = meta.__lt
+
+function meta.__len() errors.raise("a tensor has no length: write x:size(0) or x:numel()") end
+
+function meta.__call() errors.raise("a tensor cannot be called") end
+
+function meta.__tostring(x)
+  if not native.is_alive(x) then return "tensor(released at the end of its dl.step or dl.scope; see dl.keep)" end
+  return require("dl.printing")(x)
+end
+
+function meta.__concat(a, b) return tostring(a) .. tostring(b) end
+
+---@type table<string, fun(x: dl.Tensor): any>
+local fields = {}
+
+-- A gradient keeps its values past the end of a step, so its object does too.
+function fields.grad(x)
+  local grad = C.dlr_grad(ctx, pointer(x, "grad"))
+  if grad == nil and C.dlr_error_status(ctx) == C.DLR_OK then return nil end
+  return native.keep(native.result(grad))
+end
+
+function fields.requires_grad(x) return C.dlr_requires_grad(pointer(x, "requires_grad")) end
+function fields.is_leaf(x) return C.dlr_is_leaf(pointer(x, "is_leaf")) end
+function fields.device(x) return ffi.string(C.dlr_device_of(pointer(x, "device"))) end
+
+function fields.grad_fn(x)
+  local name = C.dlr_grad_op_name(pointer(x, "grad_fn"))
+  return name ~= nil and ffi.string(name) or nil
+end
+
+fields.ndim, fields.data = Tensor.dim, Tensor.detach
+
+function fields.T(x) return x:t() end
+
+function meta.__index(x, key)
+  local method = Tensor[key]
+  if method then return method end
+  if fields[key] then return fields[key](x) end
+  if type(key) ~= "string" then
+    errors.raise("x[i] is not defined for tensors: write x:select(0, i), counting from 0, or x:tolist(); for a mask, x:masked_select(mask)")
+  end
+  local names = errors.names_in(Tensor)
+  for name in pairs(fields) do
+    names[#names + 1] = name
+  end
+  errors.raise("a tensor has no method or field '%s'%s", key, errors.suggest(key, names))
+end
+
+function meta.__newindex(x, key, value)
+  if key == "grad" then
+    native.run(C.dlr_set_grad, pointer(x, "grad"), type(value) ~= "nil" and pointer(value, "grad") or nil)
+  elseif key == "requires_grad" then
+    x:requires_grad_(value or false)
+  elseif type(key) == "string" then
+    errors.raise("of a tensor's fields only grad and requires_grad can be set, not '%s'; x:copy_(y) assigns values", key)
+  else
+    errors.raise("x[i] = v is not defined for tensors: write x:select(0, i):copy_(v); for a mask, x:masked_fill_(mask, v)")
+  end
+end
+
+ffi.metatype(native.Object, meta)

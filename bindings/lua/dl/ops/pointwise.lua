@@ -1,0 +1,131 @@
+--- Element-wise functions, each as dl.NAME, x:NAME and, in place, x:NAME_.
+local Tensor = require("dl.tensor")
+local define = require("dl.define")
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local native = require("dl.native")
+local op = require("dl.signature")
+
+local C, call, run = native.C, native.call, native.run
+
+---@type table<string, integer> the engine's functions by name
+local id = setmetatable({}, {
+  __index = function(known, name)
+    known[name] = C.dlr_function_find(name)
+    return known[name]
+  end,
+})
+
+--- `choose` turns the arguments into the engine's function and its three operands.
+---@param name string
+---@param parameters string after the input
+---@param choose fun(...): integer, any, any, any
+local function define_function(name, parameters, choose)
+  define.both(("%s(input: value%s)"):format(name, parameters), function(...)
+    local chosen, a, b, c = choose(...)
+    return call(C.dlr_pointwise, chosen, a, b, c)
+  end)
+  define.in_place(("%s_(input: tensor%s)"):format(name, parameters), function(...)
+    local chosen, a, b, c = choose(...)
+    run(C.dlr_pointwise_, chosen, a, b, c)
+  end)
+end
+
+---@param names string
+---@param parameters string
+local function define_plain(names, parameters)
+  for name in names:gmatch("%S+") do
+    local own = id[name]
+    define_function(name, parameters, function(a, b, c) return own, a, b, c end)
+  end
+end
+
+define_plain(
+  [[neg abs sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh
+    erf floor ceil round trunc sigmoid relu silu isnan isinf isfinite logical_not]],
+  ""
+)
+define_plain(
+  "mul floor_divide remainder fmod atan2 minimum maximum eq ne lt le gt ge logical_and logical_or logical_xor",
+  ", other: value"
+)
+define_plain("pow", ", exponent: value")
+define_plain("clamp_min", ", min: value")
+define_plain("clamp_max", ", max: value")
+define_plain("lerp", ", end: value, weight: value")
+define_plain("leaky_relu", ", negative_slope: value = 0.01")
+define_plain("elu", ", alpha: value = 1")
+define_plain("softplus", ", beta: value = 1, threshold: value = 20")
+
+for name, sign in pairs({ add = 1, sub = -1 }) do
+  define_function(name, ", other: value, alpha: number = 1", function(a, b, alpha)
+    if alpha == 1 then return id[name], a, b, nil end
+    return id.add_scaled, a, b, C.dlr_number(native.ctx, sign * alpha)
+  end)
+end
+
+define_function("div", ", other: value, rounding_mode: string?", function(a, b, mode)
+  if mode and mode ~= "floor" and mode ~= "trunc" then
+    errors.raise("div: expected 'floor' or 'trunc' for rounding_mode, got '%s'", mode)
+  end
+  return mode and id[mode .. "_divide"] or id.div, a, b, nil
+end)
+
+define_function("gelu", ', approximate: string = "none"', function(x, approximate)
+  if approximate ~= "none" and approximate ~= "tanh" then
+    errors.raise("gelu: expected 'none' or 'tanh' for approximate, got '%s'", approximate)
+  end
+  return approximate == "tanh" and id.gelu_tanh or id.gelu, x, nil, nil
+end)
+
+for _, name in ipairs({ "clamp", "clip" }) do
+  define_function(name, ", min: value?, max: value?", function(x, min, max)
+    if not min and not max then errors.raise("%s: expected min, max or both", name) end
+    if min and max then return id.clamp, x, min, max end
+    return min and id.clamp_min or id.clamp_max, x, min or max, nil
+  end)
+end
+
+dl.where = op("where(condition: tensor, input: value, other: value)", function(...) return call(C.dlr_where, ...) end)
+Tensor.where = op("where(input: tensor, condition: tensor, other: value)", function(x, condition, other)
+  return call(C.dlr_where, condition, x, other)
+end)
+
+local LARGEST = { [C.DLR_FLOAT64] = (2 - 2 ^ -52) * 2 ^ 1023, [C.DLR_FLOAT16] = 65504, [C.DLR_BFLOAT16] = (2 - 2 ^ -7) * 2 ^ 127 }
+
+define.both("nan_to_num(input: tensor, nan: number = 0, posinf: number?, neginf: number?)", function(x, nan, high, low)
+  local largest = LARGEST[tonumber(C.dlr_dtype_of(x))] or (2 - 2 ^ -23) * 2 ^ 127
+  return call(C.dlr_nan_to_num, x, nan, high or largest, low or -largest)
+end)
+
+local CLOSENESS = "(input: any, other: any, rtol: number = 1e-5, atol: number = 1e-8, equal_nan: bool = false)"
+
+---@param a dl.Tensor
+---@param b dl.Tensor
+---@param rtol number
+---@param atol number
+---@param equal_nan boolean
+---@return dl.Tensor
+local function isclose(a, b, rtol, atol, equal_nan)
+  local same = dl.eq(a, b)
+  local gap = (a:detach():double() - b:detach()):abs()
+  local close = same:logical_or(gap:le(b:detach():double():abs() * rtol + atol):logical_and(gap:isfinite()))
+  return equal_nan and close:logical_or(a:isnan():logical_and(b:isnan())) or close
+end
+
+---@param name string
+---@param compare function
+---@return function
+local function of_tensors(name, compare)
+  return function(a, b, ...)
+    native.pointer(a, name)
+    native.pointer(b, name)
+    return compare(a, b, ...)
+  end
+end
+
+define.both("isclose" .. CLOSENESS, of_tensors("isclose", isclose))
+define.both("allclose" .. CLOSENESS, of_tensors("allclose", function(...) return isclose(...):all():item() end))
+define.both("equal(input: any, other: any)", of_tensors("equal", function(a, b)
+  return table.concat(a:shape(), " ") == table.concat(b:shape(), " ") and a:eq(b):all():item()
+end))

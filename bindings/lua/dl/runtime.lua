@@ -1,0 +1,65 @@
+--- Threads, the device, the world of ranks, the clock and the engine's counters.
+local dl = require("dl.namespace")
+local errors = require("dl.errors")
+local ffi = require("ffi")
+local native = require("dl.native")
+local op = require("dl.signature")
+
+local C, ctx = native.C, native.ctx
+
+dl.version = ffi.string(C.dlr_version())
+
+dl.set_num_threads = op("set_num_threads(threads: int)", function(threads)
+  native.run(C.dlr_set_threads, math.max(-2 ^ 31, math.min(threads, 2 ^ 31 - 1)))
+end)
+
+---@return integer
+function dl.get_num_threads() return C.dlr_threads(ctx) end
+
+--- The CPU path in use: "avx512", "avx2", "portable" or "reference".
+---@return string
+function dl.isa() return ffi.string(C.dlr_isa(ctx)) end
+
+local default_device = "cpu"
+
+dl.set_default_device = op("set_default_device(device: device)", function(device) default_device = device end)
+
+---@return string
+function dl.get_default_device() return default_device end
+
+--- Runs what a step has recorded so far.
+function dl.synchronize() native.run(C.dlr_synchronize) end
+
+--- Seconds since some fixed moment, for measuring durations.
+---@return number
+function dl.time() return C.dlr_seconds() end
+
+--- The fields of dlr_stats: memory in use, cached and at its peak, and counts of allocations, kernels and plans.
+---@return table<string, number>
+function dl.stats()
+  local stats, fields = ffi.new("dlr_stats", ffi.sizeof("dlr_stats")), {}
+  C.dlr_get_stats(ctx, stats)
+  for name in ([[bytes_in_use bytes_cached bytes_peak bytes_limit system_allocations kernels_run plans_built
+                 plans_replayed]]):gmatch("%S+") do
+    fields[name] = tonumber(stats[name])
+  end
+  return fields
+end
+
+--- The processes that train together.
+---@type { rank: integer, size: integer, local_rank: integer }
+dl.world = { rank = 0, size = 1, local_rank = 0 }
+
+--- Prints a formatted line, on rank 0 only. A tensor with one element may stand for a number.
+---@param format string
+---@param ... any
+function dl.printf(format, ...)
+  local values, count = { ... }, select("#", ...)
+  for index = 1, count do
+    local value = values[index]
+    if native.is_tensor(value) and value:numel() == 1 then values[index] = value:item() end
+  end
+  local ok, line = pcall(string.format, format, unpack(values, 1, count))
+  if not ok then errors.raise("printf: %s", line) end
+  if dl.world.rank == 0 then print(line) end
+end

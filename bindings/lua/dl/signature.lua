@@ -152,6 +152,7 @@ return function(signature, body)
     conversions[index] = conversion(parameter, index)
     if parameter.type == "sizes" then sizes_at = index end
   end
+  if #parameters == 0 then names[1], has_table[1] = "a1", "type(a1) ~= 'nil'" end
   local list = table.concat(names, ", ")
   local spread = "if type(a%d) == 'number' then return wrapper(gather_sizes(%d, %s, ...)) end"
   local source = TEMPLATE:gsub("%u[%u_]+", {

@@ -56,7 +56,7 @@ end
 
 function arguments.ints(value, parameter)
   if type(value) == "number" then return { arguments.int(value, parameter) } end
-  if type(value) ~= "table" or getmetatable(value) or (#value == 0 and next(value) ~= nil) then
+  if type(value) ~= "table" or (#value == 0 and next(value) ~= nil) then
     refuse(parameter, "a whole number or a list of them", value)
   end
   for index = 1, #value do

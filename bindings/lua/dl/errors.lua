@@ -5,7 +5,7 @@ local errors = {}
 ---@type (fun(): string?)[]
 errors.describers = {}
 
--- Everything beside the dl package's folder is dlrun's own Lua, and so are the wrappers that dl.signature generates.
+-- Everything beside the dl package's folder is dlrun's own Lua.
 local own_folder = debug.getinfo(1, "S").source:match("^(@.*/)dl/errors%.lua$") or "@dl/"
 
 --- "file:line: " of the innermost call that is not ours, or "".
@@ -14,7 +14,7 @@ local function users_line()
   for level = 3, 200 do
     local frame = debug.getinfo(level, "Sl")
     if not frame then break end
-    if frame.currentline > 0 and frame.source:sub(1, #own_folder) ~= own_folder and frame.source ~= "=dl" then
+    if frame.currentline > 0 and frame.source:sub(1, #own_folder) ~= own_folder then
       return ("%s:%d: "):format(frame.short_src, frame.currentline)
     end
   end

@@ -119,6 +119,9 @@ end
 return wrapper
 ]]
 
+-- Named after this file, so that error reports know the wrappers as ours.
+local CHUNK_NAME = debug.getinfo(1, "S").source .. " (wrapper)"
+
 --- The statements that make c`index` from a`index`.
 ---@param parameter dl.Parameter
 ---@param index integer
@@ -162,6 +165,6 @@ return function(signature, body)
     CONVERSIONS = table.concat(conversions, "\n"),
     SIZES = sizes_at and spread:format(sizes_at, sizes_at, list) or "",
   })
-  compiled[source] = compiled[source] or assert(loadstring(source, "=dl"))
+  compiled[source] = compiled[source] or assert(loadstring(source, CHUNK_NAME))
   return compiled[source](op, parameters, body, arguments, resolve, gather_sizes, number_tensor)
 end

@@ -1,5 +1,6 @@
 --- `dlrun inspect FILE...`: what tensor files hold.
 local dl = require("dl")
+local errors = require("dl.errors")
 
 local MAX_VALUE_LENGTH = 100
 --- Larger entries are listed without their range, so that inspecting stays quick and small.
@@ -69,9 +70,8 @@ end
 ---@param path string
 ---@param lines string[]
 local function add_metadata(path, lines)
-  local metadata, keys = dl.io.metadata(path), {}
-  for key in pairs(metadata) do keys[#keys + 1] = key end
-  table.sort(keys)
+  local metadata = dl.io.metadata(path)
+  local keys = errors.names_in(metadata)
   if #keys > 0 then lines[#lines + 1] = "  metadata:" end
   for _, key in ipairs(keys) do
     local value = metadata[key]

@@ -1,17 +1,14 @@
 --- Argument checks for dl.io and dl.plot. Each takes the op and the argument's name, and returns the value.
-local dl = require("dl.namespace")
 local errors = require("dl.errors")
+local native = require("dl.native")
 
 local check = {}
 
---- How a wrong value reads in a message.
 ---@param value any
 ---@return string
-function check.describe(value)
-  if dl.is_tensor(value) then return ("a tensor of shape [%s]"):format(table.concat(value:shape(), ", ")) end
-  if type(value) == "string" then return ("%q"):format(value:sub(1, 60)) end
-  if type(value) == "number" or type(value) == "boolean" or value == nil then return tostring(value) end
-  return "a " .. type(value)
+local function describe(value)
+  if native.is_tensor(value) then return ("a tensor of shape [%s]"):format(table.concat(value:shape(), ", ")) end
+  return native.describe(value)
 end
 
 ---@generic T
@@ -22,7 +19,7 @@ end
 ---@param value T
 ---@return T
 function check.that(valid, op, name, expected, value)
-  if not valid then errors.raise("%s: %s must be %s, got %s", op, name, expected, check.describe(value)) end
+  if not valid then errors.raise("%s: %s must be %s, got %s", op, name, expected, describe(value)) end
   return value
 end
 
@@ -46,33 +43,19 @@ function check.whole(op, name, value, least)
   return check.that(valid, op, name, ("a whole number from %d"):format(least), value)
 end
 
----@param value any
----@return boolean
-function check.is_table(value)
-  return type(value) == "table" and not dl.is_tensor(value)
-end
-
 --- A table whose keys are 1 to n and nothing else.
 ---@param op string
 ---@param name string
 ---@param value any
 ---@return any[]
 function check.list(op, name, value)
-  check.that(check.is_table(value), op, name, "a list", value)
+  check.that(type(value) == "table", op, name, "a list", value)
   local count = 0
   for _ in pairs(value) do count = count + 1 end
   for index = 1, count do
     if value[index] == nil then errors.raise("%s: %s must be a list, but it has holes or named fields", op, name) end
   end
   return value
-end
-
---- "; did you mean 'x'?", or "" if nothing is near.
----@param word any
----@param candidates string[]
----@return string
-function check.hint(word, candidates)
-  return errors.suggest(tostring(word), candidates)
 end
 
 --- One of `choices`.
@@ -85,8 +68,8 @@ function check.choice(op, name, value, choices)
   for _, choice in ipairs(choices) do
     if value == choice then return value end
   end
-  errors.raise("%s: %s must be one of %s, got %s%s", op, name, table.concat(choices, ", "), check.describe(value),
-    check.hint(value, choices))
+  errors.raise("%s: %s must be one of %s, got %s%s", op, name, table.concat(choices, ", "), describe(value),
+    errors.suggest(tostring(value), choices))
   return value
 end
 
@@ -98,12 +81,10 @@ end
 ---@return table
 function check.fields(op, name, value, types)
   if value == nil then return {} end
-  check.that(check.is_table(value), op, name, "a table", value)
-  local given, known = {}, {}
+  check.that(type(value) == "table", op, name, "a table", value)
+  local given, known = {}, errors.names_in(types)
   for key in pairs(value) do given[#given + 1] = tostring(key) end
-  for key in pairs(types) do known[#known + 1] = key end
   table.sort(given)
-  table.sort(known)
   for _, key in ipairs(given) do
     check.choice(op, "a field of " .. name, key, known)
     check.that(types[key] == "any" or type(value[key]) == types[key], op, key, "a " .. types[key], value[key])

@@ -1,5 +1,4 @@
 --- Tensors in memory whose first dimension counts samples, served in batches.
-local bit = require("bit")
 local check = require("dl.io.check")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
@@ -37,7 +36,7 @@ end
 ---@param world { rank: integer, size: integer }
 ---@return dl.io.Dataset
 function Dataset:shard(world)
-  check.that(check.is_table(world) and world.size, "shard", "the argument", "a world, such as dl.world", world)
+  check.that(type(world) == "table" and world.size, "shard", "the argument", "a world, such as dl.world", world)
   check.that(world.size == 1, "shard", "the world's size", "1 in this version", world.size)
   return self
 end
@@ -61,7 +60,7 @@ end
 local function shuffled_order(count, seed, epoch)
   local state = ffi.new("uint64_t[2]")
   native.C.dlr_get_random_state(native.ctx, state, state + 1)
-  native.C.dlr_set_random_state(native.ctx, bit.bxor(ffi.cast("uint64_t", seed or state[0]), SHUFFLE_STREAM), epoch)
+  native.C.dlr_set_random_state(native.ctx, SHUFFLE_STREAM + (seed or state[0]), epoch)
   local ok, order = pcall(dl.randperm, count)
   native.C.dlr_set_random_state(native.ctx, state[0], state[1])
   if not ok then error(order, 0) end

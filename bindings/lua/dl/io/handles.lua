@@ -11,10 +11,7 @@ local handles = {}
 ---@return ffi.cdata*
 function handles.open(create, free, ...)
   local handle
-  native.run(function(...)
-    handle = create(...)
-    return native.C.dlr_error_status(native.ctx)
-  end, ...)
+  native.run(function(...) handle = create(...) end, ...)
   return ffi.gc(handle, free)
 end
 

@@ -64,7 +64,7 @@ local function read_one(file, key)
   if type(result) == "string" and result:find(" has no entry '", 1, true) then
     local names = {}
     for index, entry in ipairs(entries_of(file)) do names[index] = entry.name end
-    result = result .. check.hint(key, names)
+    result = result .. errors.suggest(key, names)
   end
   error(result, 0)
 end

@@ -46,7 +46,7 @@ static const struct signature {
 
 static bool is_text(const unsigned char *head, size_t length) {
     for (size_t i = 0; i < length; i++) {
-        if (head[i] < ' ' && (head[i] < '\t' || head[i] > '\r')) return false;
+        if (head[i] == 0xff || (head[i] < ' ' && (head[i] < '\t' || head[i] > '\r'))) return false;
     }
     return true;
 }

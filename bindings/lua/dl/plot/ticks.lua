@@ -38,7 +38,8 @@ function ticks.linear(low, high, most, least_step)
   local magnitude = math.floor(math.log10(math.max(math.abs(low), math.abs(high), step)))
   local list = {}
   for multiple = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) do
-    local value, label = multiple == 0 and 0 or multiple * step
+    local value = multiple == 0 and 0 or multiple * step
+    local label
     if magnitude >= 6 or magnitude < -3 then
       label = value == 0 and "0" or scientific(value, magnitude - power)
     else

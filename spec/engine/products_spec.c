@@ -82,7 +82,10 @@ static void finish_trial(trial *t, dlr_tensor *y, dlr_tensor *const inputs[3]) {
 /* Three sizes, of which at most one is large. */
 static void draw_sizes(trial *t, int64_t sizes[3]) {
     for (int i = 0; i < 3; i++) sizes[i] = size_up_to(t, 70);
-    if (one_in(t, 4)) sizes[between(t, 0, 2)] = between(t, 100, 1200);
+    if (one_in(t, 4)) sizes[between(t, 0, 2)] = between(t, 100, 2600);
+    if (!one_in(t, 25)) return;
+    for (int i = 0; i < 3; i++) sizes[i] = between(t, 1, 4);
+    sizes[between(t, 0, 2)] = between(t, 10000, 25000);
 }
 
 static void random_matmul(trial *t) {
@@ -122,7 +125,7 @@ static void random_convolution(trial *t) {
         options.groups = size_up_to(t, many_pixels ? 20 : 150);
         in = out = 1;
     }
-    int64_t x_shape[4] = {between(t, 1, many_pixels ? 6 : 3), in * options.groups};
+    int64_t x_shape[4] = {between(t, 1, many_pixels ? 6 : one_in(t, 8) ? 17 : 3), in * options.groups};
     int64_t weight_shape[4] = {(transposed ? in : out) * options.groups, transposed ? out : in};
     for (int axis = 0; axis < axes; axis++) {
         int64_t taps = weight_shape[2 + axis] = between(t, 1, one_in(t, 4) ? 5 : 3);

@@ -7,7 +7,8 @@
 enum {
     MAX_STEPS = 1200,          /* long sums spare the tiles their starts and ends */
     PACKED_FLOATS = 56 * 1024, /* under half of a small second-level cache */
-    FEW_PIXELS = 16
+    FEW_PIXELS = 16,
+    GROUPED_PIXELS = 768
 };
 
 typedef struct forward_plan {
@@ -76,6 +77,9 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
     plan.column_block = dots ? product->columns : dlr_even_block(product->columns, widest, DLR_TILE_COLUMNS);
     plan.column_blocks = dlr_ceil_div(product->columns, plan.column_block);
     cut_for_threads(&plan, threads);
+    /* Groups of channels share their cache lines and pages, so all of them take a few pixels before any takes more. */
+    if (dlr_group_count(product) > 1 && product->source.group[0] < 64 && !dlr_is_matrix_product(product))
+        plan.shares = dlr_max64(plan.shares, dlr_pixel_count(product) / GROUPED_PIXELS);
 
     int64_t strips = dots ? plan.column_block : dlr_ceil_div(plan.column_block, DLR_LANES);
     plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));

@@ -88,7 +88,7 @@ DLR_INLINE void take_maximum(const spot *s, int64_t c, int64_t n) {
     for (int64_t i = 0; i < s->height; i++)
         for (int64_t j = 0; j < s->width; j++) {
             vfloat value = v_read(tap(s, i, j) + c, n);
-            vint wins = (value > best) | (value != value);
+            vint wins = ~(value <= INFINITY) | (value > best); /* NaN or larger */
             best = v_select(wins, value, best);
             position = v_select(wins, (vfloat)tap_position(s, i, j), position);
         }

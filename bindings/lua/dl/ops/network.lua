@@ -96,7 +96,7 @@ dl.interpolate = op(
     end
     local sizes, factors, count = nil, nil, 0
     if size then sizes, count = native.sizes(size) end
-    if scale_factor ~= nil then factors, count = scale_factors(scale_factor) end
+    if type(scale_factor) ~= "nil" then factors, count = scale_factors(scale_factor) end
     return call(C.dlr_interpolate, x, sizes, factors, count, mode.code, align_corners)
   end
 )

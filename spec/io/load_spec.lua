@@ -72,11 +72,12 @@ describe("dl.io.load", function()
   it("refuses every prefix of a file", function()
     local path = samples.path("prefix")
     for _, name in ipairs({ "plain.npy", "deflated.npz", "types.safetensors", "types.h5" }) do
-      local content = files.read(fixture(name))
-      for length = 1, #content - 1, #content > 5000 and 7 or 1 do
-        files.write(path, content:sub(1, length))
+      local content, growing = files.read(fixture(name)), assert(io.open(path, "wb"))
+      for length = 1, #content - 1 do
+        assert(growing:write(content:sub(length, length)) and growing:flush())
         raises(function() dl.io.load(path) end, "cut off")
       end
+      growing:close()
     end
   end)
 

@@ -24,7 +24,7 @@ foreach(name argparse dkjson)
   if(${variable})
     file(CREATE_LINK ${${variable}} ${modules}/${name}.lua SYMBOLIC)
   else()
-    dlr_missing(${name}.lua lua-${name} "conda-forge: luarocks, then `luarocks install --local ${name}`")
+    dlr_missing(${name}.lua lua-${name} "conda-forge: luarocks, then luarocks --lua-version 5.1 --local install ${name}")
   endif()
 endforeach()
 

@@ -93,7 +93,7 @@ other_cpu_paths() {
 
 stage_lua() {
   local busted=(timeout "$suite_seconds" build/bin/dlrun spec/busted.lua) part paths path
-  if ! has_busted && ! install_needs "busted|lua-busted|conda-forge: luarocks, then \`luarocks install busted\`"; then
+  if ! has_busted && ! install_needs "busted|lua-busted|LuaRocks: busted, for Lua 5.1, on LUA_PATH and LUA_CPATH"; then
     unavailable lua "needs busted"
     return
   fi

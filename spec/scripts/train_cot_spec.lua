@@ -1,0 +1,160 @@
+local dl = require("dl")
+local files = require("spec.support.files")
+local fixture = require("spec.workloads.cot.fixture")
+local process = require("spec.support.process")
+local assert_close = require("spec.support.tensors").assert_close
+
+local OWN_MODEL = [[
+local nn = require("dl").nn
+return nn.Sequential { nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1), nn.Conv2d(4, 1, 1) }
+]]
+
+local function script(...)
+  return process.dlrun({ "scripts/train_cot.lua", ... })
+end
+
+local function succeed(...)
+  local result = script(...)
+  assert(result.status == 0, result.stderr)
+  return result.stdout
+end
+
+local function summary_of(folder)
+  return dl.train.json.decode(files.read(folder .. "/summary.json"), folder)
+end
+
+--- Every file under `folder` with a checksum.
+local function snapshot(folder)
+  return process.shell("find . -type f -exec cksum {} + | sort", { cwd = folder }).stdout
+end
+
+describe("train_cot.lua", function()
+  local scenes, data, own_model, trained
+
+  setup(function()
+    scenes = fixture.scenes(6)
+    data, trained = fixture.write(scenes), files.temporary_folder()
+    own_model = files.write(files.temporary_folder() .. "/own.lua", OWN_MODEL)
+    succeed("--data_dir", data, "--out", trained, "--epochs", 2, "--model_name", "okamura", "--batch-size=64",
+      "--lr", 0.003, "--device", "cpu", "--world_size", 1)
+  end)
+
+  it("beats IPA on generated scenes, and says that they are generated", function()
+    local out = files.temporary_folder()
+    assert.matches("generated scenes", succeed("--out", out, "--fold", 0, "--epochs", 3, "--maps", "none"))
+    local summary = summary_of(out)
+    assert.is_true(summary.test_loss < summary.baseline_loss)
+    assert.same({ "checkpoint.safetensors", "loss.svg", "metrics.jsonl", "model.safetensors", "patches.csv",
+      "retrieved", "run.json", "scenes.csv", "summary.json" }, files.list(out))
+  end)
+
+  it("leaves the mean and deviation over five folds, and a folder for each", function()
+    local summary, losses, baselines = summary_of(trained), {}, {}
+    for fold = 0, 4 do
+      local scene, folder = scenes[fold + 1], trained .. "/fold_" .. fold
+      local name, truth = ("LES_profile_%05d"):format(fold + 1), (scene.thickness + 0.01):log()
+      local prediction = dl.io.load(("%s/retrieved/%s.h5"):format(folder, name), "log_cot")
+      losses[fold + 1] = (prediction - truth:narrow(0, 2, 16):narrow(1, 2, 21)):square():mean():item()
+      baselines[fold + 1] = ((scene.retrieval + 0.01):log() - truth):square():mean():item()
+      assert_close(losses[fold + 1], summary_of(folder).test_loss, 1e-12)
+      assert.equal("\137PNG", files.read(("%s/maps/%s.png"):format(folder, name)):sub(1, 4))
+      local corner = ((scene.retrieval + 0.01):log() - truth):narrow(0, 10, 10):narrow(1, 15, 10):square():mean()
+      assert_close(corner, tonumber(files.read(folder .. "/patches.csv"):match(",10,15,,[^,]+,([^,]+),")), 1e-12)
+    end
+    losses = dl.tensor(losses, { dtype = "float64" })
+    assert_close(losses:mean(), summary.test_loss, 1e-12)
+    assert_close((losses - losses:mean()):square():mean():sqrt(), summary.test_loss_std, 1e-12)
+    assert_close(dl.tensor(baselines):mean(), summary.baseline_loss)
+    local lines = {}
+    for line in io.lines(trained .. "/metrics.jsonl") do lines[#lines + 1] = dl.train.json.decode(line, "line") end
+    assert.same({ 10, 4, 2 }, { #lines, lines[10].fold, lines[10].epoch })
+  end)
+
+  it("predicts what it tested, from a run folder or a model file, without disturbing the run", function()
+    local fold, out = summary_of(trained).model_fold, files.temporary_folder()
+    succeed("--predict", trained, "--data", fixture.path(data, fold + 1), "--out", out)
+    assert.equal(files.read(("%s/fold_%d/scenes.csv"):format(trained, fold)), files.read(out .. "/scenes.csv"))
+
+    local bare, summary = files.temporary_folder() .. "/=new.h5", files.read(trained .. "/summary.json")
+    dl.io.save(bare, { [fixture.VISIBLE] = dl.rand({ 10, 13 }), [fixture.INFRARED] = dl.rand({ 10, 13 }) })
+    succeed("--model_filename", trained .. "/model.safetensors", "--data", bare, "--out", trained, "--maps", "patches")
+    assert.same({ 6, 9 }, dl.io.load(trained .. "/predictions/retrieved/=new.h5", "cot"):shape())
+    assert.same({ "row_0_column_0.png", "row_0_column_3.png" }, files.list(trained .. "/predictions/maps/=new"))
+    assert.is_nil(summary_of(trained .. "/predictions").test_loss)
+    assert.equal(summary, files.read(trained .. "/summary.json"))
+  end)
+
+  it("predicts with bare weights, skipping unused ones", function()
+    local folder, weights = files.temporary_folder(), dl.models.okamura():state_dict()
+    weights["fc1b.bias"] = dl.zeros({ 1024 })
+    dl.io.save(folder .. "/bare.safetensors", weights)
+    local words = { "--predict", folder .. "/bare.safetensors", "--data", data, "--out", folder, "--maps", "none" }
+    assert.matches("add %-%-model_arch", script(unpack(words)).stderr)
+    assert.matches("1 unused", succeed("--model_arch", "okamura", unpack(words)))
+  end)
+
+  it("resumes the user's model to the same bits, skipping finished folds", function()
+    local whole, broken, single = files.temporary_folder(), files.temporary_folder(), files.temporary_folder()
+    local function train(out, ...)
+      return succeed("--data", data, "--model", own_model, "--maps=none", "--out", out, ...)
+    end
+    train(whole, "--epochs", 3)
+    train(broken, "--epochs", 1)
+    train(broken, "--epochs", 3, "--resume")
+    process.shell("rm -r fold_3/summary.json fold_4 summary.json model.safetensors", { cwd = broken })
+    local log = train(broken, "--epochs", 3, "--resume")
+    assert.matches("fold 2 has already finished.*fold 3 resumes after epoch 3.*fold 4 epoch 1/3", log)
+    for _, name in ipairs({ "model.safetensors", "metrics.jsonl", "fold_1/checkpoint.safetensors" }) do
+      assert.is_true(files.read(whole .. "/" .. name) == files.read(broken .. "/" .. name), name)
+    end
+    assert.same(summary_of(whole).folds, summary_of(broken).folds)
+
+    train(single, "--epochs", 3, "--fold", 3)
+    assert.is_true(files.read(whole .. "/fold_3/model.safetensors") == files.read(single .. "/model.safetensors"))
+    assert.matches("add %-%-model with the path of own.lua", script("--predict", single, "--data", data).stderr)
+    succeed("--predict", single, "--model", own_model, "--data", fixture.path(data, 4), "--out", single)
+    assert.equal(summary_of(single).test_loss, summary_of(single .. "/predictions").test_loss)
+  end)
+
+  for _, name in ipairs({ "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder" }) do
+    it("trains " .. name, function()
+      local small, out = fixture.scenes(5), files.temporary_folder()
+      for _, scene in ipairs(small) do
+        scene.fraction:fill_(0)
+        scene.fraction:narrow(0, 0, 5):narrow(1, 0, 7):fill_(1)
+      end
+      succeed("--data", fixture.write(small), "--model", name, "--out", out, "--fold", 0, "--epochs", 1, "--maps=none")
+      assert.same({ 20, 25 }, dl.io.load(out .. "/retrieved/LES_profile_00001.h5", "cot"):shape())
+      assert.is_true(summary_of(out).test_loss > 0)
+    end)
+  end
+
+  it("gives one message for bad input, and leaves earlier outputs as they were", function()
+    local before, folder = snapshot(trained), files.temporary_folder()
+    local narrow = files.write(folder .. "/narrow.lua", 'return require("dl").nn.Conv2d(3, 1, 1)')
+    for _, case in ipairs({
+      { 2, "did you mean --epochs?", "--epoch", 1 },
+      { 2, "did you mean cloudunet?", "--model_name", "cloudnet" },
+      { 2, "did you mean okamura?", "--model", "okamra" },
+      { 2, "name two models", "--model", "dncnn", "--model_name", "okamura" },
+      { 2, "--device cuda is not available", "--device", "cuda" },
+      { 2, "--world_size 2 is not available", "--world_size", 2 },
+      { 2, "weights of okamura, not of dncnn", "--predict", trained, "--model_arch", "dncnn" },
+      { 1, "absent.lua", "--model", folder .. "/absent.lua" },
+      { 1, "[2, 2, 10, 10]", "--model", narrow },
+      { 1, "holds no scenes", "--data", folder },
+      { 1, "holds no model.safetensors", "--predict", folder },
+      { 1, "is not a model", "--predict", fixture.path(data, 1) },
+      { 1, "at step 2 (fold 0, epoch 1)", "--lr", 1e30 },
+      { 1, "batch_size was 64 and is now 128; lr was 0.003 and is now 0.01", "--resume" },
+    }) do
+      local result = script("--data", data, "--out", trained, unpack(case, 3))
+      assert(result.status == case[1] and result.stderr:find(case[2], 1, true), case[2] .. ": " .. result.stderr)
+    end
+    local full = process.shell(("trap '' XFSZ; ulimit -f 64; $DLRUN scripts/train_cot.lua --data %s --out %s")
+      :format(process.quote(data), process.quote(trained)))
+    assert.equal(1, full.status)
+    assert.matches("checkpoint.safetensors", full.stderr)
+    assert.equal(before, snapshot(trained))
+  end)
+end)

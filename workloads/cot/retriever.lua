@@ -1,0 +1,106 @@
+-- A model with its scaling, applied to whole scenes: windows slide over the scene and overlapping answers are averaged.
+local dl = require("dl")
+local errors = require("dl.errors")
+local patches = require("workloads.cot.patches")
+
+local WINDOWS_AT_ONCE = 128
+
+---@class cot.Retriever
+---@field model dl.nn.Module
+---@field scaling cot.Scaling
+---@field size integer of the central square of a patch that the model predicts
+---@field margin integer pixels at each edge of a scene that get no prediction
+---@field private forward fun(pixels: dl.Tensor, corners: dl.Tensor, offsets: dl.Tensor): dl.Tensor
+local Retriever = {}
+Retriever.__index = Retriever
+
+---@generic T
+---@param model dl.nn.Module
+---@param action fun(): T
+---@return T
+local function evaluating(model, action)
+  local training = model.training
+  model:eval()
+  local result = dl.no_grad(function() return dl.scope(action) end)
+  model:train(training)
+  return result
+end
+
+---@param model dl.nn.Module
+---@return integer
+local function output_size(model)
+  local output = evaluating(model, function() return model(dl.zeros({ 2, 2, patches.SIZE, patches.SIZE })) end)
+  local shape = dl.is_tensor(output) and output:shape() or {}
+  local size = #shape == 4 and shape[1] == 2 and shape[2] == 1 and shape[3] == shape[4] and shape[3]
+  if not size or size < 2 or size > patches.SIZE or size % 2 ~= 0 then
+    errors.raise("the model must map [n, 2, 10, 10] to [n, 1, 10, 10], or to a centre such as [n, 1, 6, 6]; "
+      .. "for n = 2 it gave %s", dl.is_tensor(output) and "[" .. table.concat(shape, ", ") .. "]" or type(output))
+  end
+  return size --[[@as integer]]
+end
+
+---@param model dl.nn.Module
+---@param scaling cot.Scaling
+---@return cot.Retriever
+function Retriever.new(model, scaling)
+  local size = output_size(model)
+  local forward = dl.step(function(pixels, corners, offsets)
+    return model(patches.cut(pixels, corners, offsets):permute({ 0, 3, 1, 2 })):select(1, 0)
+  end)
+  return setmetatable({ model = model, scaling = scaling, size = size, margin = (patches.SIZE - size) / 2,
+    forward = forward }, Retriever)
+end
+
+--- The model's answers for windows that cover the scene, by row and then column.
+---@param scene cot.Scene
+---@param stride integer
+---@return dl.Tensor logarithms [n, size, size]
+---@return dl.Tensor corners int64 [n]
+function Retriever:windows(scene, stride)
+  local height, width = unpack(scene.visible:shape())
+  local corners = patches.grid(patches.starts(height, stride, true), patches.starts(width, stride, true), width)
+  local count = corners:size(0)
+  return evaluating(self.model, function()
+    local pixels = patches.scaled(scene, self.scaling):reshape({ -1, 2 })
+    local offsets, answers = patches.offsets(width, patches.SIZE), dl.zeros({ count, self.size, self.size })
+    for first = 0, count - 1, WINDOWS_AT_ONCE do
+      local length = math.min(WINDOWS_AT_ONCE, count - first)
+      dl.scope(function()
+        answers:narrow(0, first, length):copy_(self.forward(pixels, corners:narrow(0, first, length), offsets))
+      end)
+    end
+    return answers
+  end), corners
+end
+
+--- `map` without the edge that gets no prediction.
+---@param map dl.Tensor [height, width]
+---@return dl.Tensor
+function Retriever:crop(map)
+  return map:narrow(0, self.margin, map:size(0) - 2 * self.margin):narrow(1, self.margin, map:size(1) - 2 * self.margin)
+end
+
+--- Averages the answers of `windows(scene, self.size)`.
+---@param scene cot.Scene
+---@param answers dl.Tensor
+---@param corners dl.Tensor
+---@return dl.Tensor logarithm float64 ln(thickness + 0.01) of the cropped scene
+function Retriever:rebuild(scene, answers, corners)
+  return dl.scope(function()
+    local shape, values = scene.visible:shape(), answers:to("float64"):reshape({ -1 })
+    local positions = (corners:unsqueeze(1) + patches.offsets(shape[2], self.size)):reshape({ -1 })
+    local zeros = dl.zeros({ shape[1] * shape[2] }, { dtype = "float64" })
+    local sums, counts = zeros:scatter_add(0, positions, values), zeros:scatter_add(0, positions, dl.ones_like(values))
+    return self:crop(sums:reshape(shape)) / self:crop(counts:reshape(shape))
+  end)
+end
+
+--- What model.safetensors must say for `--predict` to rebuild this retriever.
+---@param source dl.ModelSource
+---@return table
+function Retriever:description(source)
+  return { workload = "cot", model = source.name, model_hash = source.hash, mean = self.scaling.mean,
+    std = self.scaling.std, output_size = self.size, target = "ln(thickness + 0.01)" }
+end
+
+return Retriever

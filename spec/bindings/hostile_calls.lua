@@ -19,12 +19,44 @@ for _, group in ipairs({ dl, Tensor }) do
   end
 end
 
-local DTYPES = { "float32", "float32", "float32", "float32", "float64", "float16", "bfloat16", "int64", "int64", "int32",
-  "int8", "uint8", "uint64", "bool" }
+local DTYPES = {
+  "float32",
+  "float32",
+  "float32",
+  "float32",
+  "float64",
+  "float16",
+  "bfloat16",
+  "int64",
+  "int64",
+  "int32",
+  "int8",
+  "uint8",
+  "uint64",
+  "bool",
+}
 local EXTREMES = { 0.5, -0.5, 7, 100, 2 ^ 31, -2 ^ 31, 2 ^ 32, 2 ^ 53, 2 ^ 62, -2 ^ 62, 1e300, 0 / 0, 1 / 0, -1 / 0 }
 local WORDS = { "mean", "sum", "none", "same", "bilinear", "linear", "nearest", "reflect", "circular", "float64", "" }
-local KEYS = { "dim", "keepdim", "stride", "padding", "dilation", "groups", "p", "size", "scale_factor", "mode",
-  "ceil_mode", "training", "reduction", "dtype", "output_padding", "ignore_index", "align_corners", "weight" }
+local KEYS = {
+  "dim",
+  "keepdim",
+  "stride",
+  "padding",
+  "dilation",
+  "groups",
+  "p",
+  "size",
+  "scale_factor",
+  "mode",
+  "ceil_mode",
+  "training",
+  "reduction",
+  "dtype",
+  "output_padding",
+  "ignore_index",
+  "align_corners",
+  "weight",
+}
 
 local function number() return random(6) == 1 and one_of(EXTREMES) or random(-1, 3) end
 

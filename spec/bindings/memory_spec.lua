@@ -23,8 +23,13 @@ describe("memory", function()
     assert.is_true(tonumber(held) < 150e6)
   end)
 
-  it("is collected before it is reported as exhausted: in ops, backward passes and steps", function()
-    assert.equal("240\t0\n", output_of([[
+  it(
+    "is collected before it is reported as exhausted: in ops, backward passes and steps",
+    function()
+      assert.equal(
+        "240\t0\n",
+        output_of(
+          [[
       local w = dl.ones(2 ^ 18):requires_grad_()
       local function train() (w * w * w):sum():backward() end
       local planned = dl.step(train)
@@ -34,16 +39,23 @@ describe("memory", function()
         for _ = 1, i % 7 do dl.zeros(2 ^ 18) end
         planned()
       end
-      print(w.grad:max():item(), w.grad:std():item())]], "12M"))
-  end)
+      print(w.grad:max():item(), w.grad:std():item())]],
+          "12M"
+        )
+      )
+    end
+  )
 
   it("says what was asked when it runs out, and work goes on", function()
-    local output = output_of([[
+    local output = output_of(
+      [[
       local kept = {}
       print(select(2, pcall(function() for i = 1, 20 do kept[i] = dl.zeros(2 ^ 18) end end)))
       print(select(2, pcall(dl.step(function() return dl.ones(2 ^ 20):exp():sum() end))))
       kept = nil
-      print(dl.ones(2 ^ 20):sum():item())]], "8M")
+      print(dl.ones(2 ^ 20):sum():item())]],
+      "8M"
+    )
     assert.matches("zeros: out of memory on cpu: asked for 1.05 MB with 8.39 MB in use", output, 1, true)
     assert.matches("step: out of memory", output, 1, true)
     assert.matches("\n1048576\n$", output)

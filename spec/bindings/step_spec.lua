@@ -37,11 +37,14 @@ describe("dl.step", function()
     dl.manual_seed(3)
     step(0, 1)
     local plans = dl.stats().plans_built
-    assert.equal(0, growth("system_allocations", function()
-      for i = 1, 9 do
-        step(4 * i, i / 2)
-      end
-    end))
+    assert.equal(
+      0,
+      growth("system_allocations", function()
+        for i = 1, 9 do
+          step(4 * i, i / 2)
+        end
+      end)
+    )
     assert.equal(plans, dl.stats().plans_built)
     dl.manual_seed(3)
     local expected = data:narrow(0, 0, 4) + dl.rand({ 4 })
@@ -85,7 +88,12 @@ describe("dl.step", function()
 
   it("keeps results, kept tensors and gradients, and releases the rest", function()
     local w, kept, dropped, grad = dl.ones(2):requires_grad_(), nil, nil, nil
-    for _, wrap in ipairs({ dl.step, function(action) return function(...) return dl.scope(action, ...) end end }) do
+    for _, wrap in ipairs({
+      dl.step,
+      function(action)
+        return function(...) return dl.scope(action, ...) end
+      end,
+    }) do
       local step = wrap(function(scale)
         w.grad = nil
         dropped = w * scale
@@ -107,10 +115,13 @@ describe("dl.step", function()
 
   it("runs what came before a Lua error, as eager mode would", function()
     local x = dl.zeros(1)
-    raises(dl.step(function()
-      x:add_(1)
-      error("stop")
-    end), "stop")
+    raises(
+      dl.step(function()
+        x:add_(1)
+        error("stop")
+      end),
+      "stop"
+    )
     close({ 1 }, x)
   end)
 

@@ -18,7 +18,8 @@ describe("a tensor", function()
     assert.same({}, dl.ones({}):shape())
     local x = dl.ones({ 2, 3 })
     assert.same({ 3, 2 }, x:reshape(-1, 2):shape())
-    for _, sum in ipairs({ x:sum(1, true), x:sum({ 1 }, { keepdim = true }), dl.sum(x, { dim = -1, keepdim = true }) }) do
+    local sums = { x:sum(1, true), x:sum({ 1 }, { keepdim = true }), dl.sum(x, { dim = -1, keepdim = true }) }
+    for _, sum in ipairs(sums) do
       assert.same({ { 3 }, { 3 } }, sum:tolist())
     end
   end)

@@ -39,7 +39,8 @@ static inline int64_t size_up_to(trial *t, int64_t most) {
 
 /* A tensor in a random memory order. Gaps between its elements hold NaN, so that reading them shows. */
 static inline dlr_tensor *random_tensor(trial *t, const int64_t *shape, int ndim) {
-    int64_t order[DLR_MAX_DIMS], stored[DLR_MAX_DIMS], back[DLR_MAX_DIMS], kind = between(t, 0, 3), count = 1;
+    int64_t order[DLR_MAX_DIMS] = {0}, stored[DLR_MAX_DIMS] = {0}, back[DLR_MAX_DIMS], kind = between(t, 0, 3),
+            count = 1;
     for (int d = 0; d < ndim; d++) order[d] = d;
     for (int d = 1; d < ndim && kind >= 2; d++) { /* 2: shuffled; 3: channels last, or transposed */
         int64_t other = kind == 2 ? between(t, 0, d) : d > 1 || ndim == 2 ? d - 1 : d, moved = order[d];

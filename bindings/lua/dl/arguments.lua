@@ -70,7 +70,9 @@ arguments.sizes = arguments.ints
 function arguments.pair(value, parameter)
   local list = arguments.ints(value, parameter)
   if #list == 1 then return { list[1], list[1] } end
-  if #list ~= 2 then errors.raise("%s: expected one or two numbers for %s, got %d", parameter.op, parameter.name, #list) end
+  if #list ~= 2 then
+    errors.raise("%s: expected one or two numbers for %s, got %d", parameter.op, parameter.name, #list)
+  end
   return list
 end
 
@@ -81,7 +83,7 @@ for dtype = 0, C.DLR_DTYPE_COUNT - 1 do
 end
 
 function arguments.dtype(value, parameter)
-  if type(value) ~= "string" then refuse(parameter, "a type's name, such as \"float32\",", value) end
+  if type(value) ~= "string" then refuse(parameter, 'a type\'s name, such as "float32",', value) end
   if not dtypes[value] then
     errors.raise("%s: unknown type '%s'%s", parameter.op, value, errors.suggest(value, errors.names_in(dtypes)))
   end
@@ -89,7 +91,7 @@ function arguments.dtype(value, parameter)
 end
 
 function arguments.device(value, parameter)
-  if type(value) ~= "string" then refuse(parameter, "a device's name, such as \"cpu\",", value) end
+  if type(value) ~= "string" then refuse(parameter, 'a device\'s name, such as "cpu",', value) end
   if value ~= "cpu" and value ~= "auto" then
     errors.raise("%s: the device '%s' is not available: this build has only 'cpu'", parameter.op, value)
   end

@@ -4,7 +4,9 @@ local errors = require("dl.errors")
 
 require("dl.runtime")
 require("dl.scopes")
-for name in ("properties factories views pointwise reductions autograd operators indexing random products network"):gmatch("%S+") do
+for name in
+  ("properties factories views pointwise reductions autograd operators indexing random products network"):gmatch("%S+")
+do
   require("dl.ops." .. name)
 end
 

@@ -9,9 +9,10 @@ local C, ctx = native.C, native.ctx
 
 dl.version = ffi.string(C.dlr_version())
 
-dl.set_num_threads = op("set_num_threads(threads: int)", function(threads)
-  native.run(C.dlr_set_threads, math.max(-2 ^ 31, math.min(threads, 2 ^ 31 - 1)))
-end)
+dl.set_num_threads = op(
+  "set_num_threads(threads: int)",
+  function(threads) native.run(C.dlr_set_threads, math.max(-2 ^ 31, math.min(threads, 2 ^ 31 - 1))) end
+)
 
 ---@return integer
 function dl.get_num_threads() return C.dlr_threads(ctx) end
@@ -39,8 +40,10 @@ function dl.time() return C.dlr_seconds() end
 function dl.stats()
   local stats, fields = ffi.new("dlr_stats", ffi.sizeof("dlr_stats")), {}
   C.dlr_get_stats(ctx, stats)
-  for name in ([[bytes_in_use bytes_cached bytes_peak bytes_limit system_allocations kernels_run plans_built
-                 plans_replayed]]):gmatch("%S+") do
+  for name in
+    ([[bytes_in_use bytes_cached bytes_peak bytes_limit system_allocations kernels_run plans_built
+                 plans_replayed]]):gmatch("%S+")
+  do
     fields[name] = tonumber(stats[name])
   end
   return fields

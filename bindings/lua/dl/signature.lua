@@ -26,7 +26,8 @@ local function parse(signature)
     assert(arguments[kind], "unknown type in a signature")
     local optional = mark == "?" or default ~= nil
     local label = op .. ": " .. name
-    parameters[#parameters + 1] = { op = op, name = name, label = label, type = kind, optional = optional, default = default }
+    parameters[#parameters + 1] =
+      { op = op, name = name, label = label, type = kind, optional = optional, default = default }
   end
   return parameters, op
 end
@@ -75,7 +76,12 @@ local function resolve(op, parameters, ...)
     if unknown[1] then
       local known = errors.names_in(names)
       local hint = errors.suggest(unknown[1], known)
-      errors.raise("%s: unknown option '%s'%s", op, unknown[1], hint ~= "" and hint or "; it takes " .. table.concat(known, ", "))
+      errors.raise(
+        "%s: unknown option '%s'%s",
+        op,
+        unknown[1],
+        hint ~= "" and hint or "; it takes " .. table.concat(known, ", ")
+      )
     end
   end
   return unpack(values, 1, #parameters)
@@ -100,9 +106,7 @@ end
 
 ---@param value number|boolean
 ---@return dl.Tensor
-local function number_tensor(value)
-  return native.call(native.C.dlr_number, value == true and 1 or value or 0)
-end
+local function number_tensor(value) return native.call(native.C.dlr_number, value == true and 1 or value or 0) end
 
 -- Each signature gets a function of its own, with no loop and no table on the usual path, so that LuaJIT compiles it.
 -- The original arguments stay referenced, by after(), until the body has finished with their C pointers.
@@ -151,11 +155,16 @@ return function(signature, body)
   for index, parameter in ipairs(parameters) do
     names[index], values[index] = "a" .. index, "c" .. index
     local is_list = parameter.type == "ints" or parameter.type == "sizes" or parameter.type == "pair"
-    has_table[index] = (is_list and "type(a#) == 'table' and type(a#[1]) ~= 'number'" or "type(a#) == 'table'"):gsub("#", tostring(index))
+    has_table[index] = (is_list and "type(a#) == 'table' and type(a#[1]) ~= 'number'" or "type(a#) == 'table'"):gsub(
+      "#",
+      tostring(index)
+    )
     conversions[index] = conversion(parameter, index)
     if parameter.type == "sizes" then sizes_at = index end
   end
-  if #parameters == 0 then names[1], has_table[1] = "a1", "type(a1) ~= 'nil'" end
+  if #parameters == 0 then
+    names[1], has_table[1] = "a1", "type(a1) ~= 'nil'"
+  end
   local list = table.concat(names, ", ")
   local spread = "if type(a%d) == 'number' then return wrapper(gather_sizes(%d, %s, ...)) end"
   local source = TEMPLATE:gsub("%u[%u_]+", {

@@ -8,9 +8,10 @@ local op = require("dl.signature")
 
 local C, ctx = native.C, native.ctx
 
-define.in_place("requires_grad_(input: tensor, requires_grad: bool = true)", function(x, requires_grad)
-  native.run(C.dlr_set_requires_grad, x, requires_grad)
-end)
+define.in_place(
+  "requires_grad_(input: tensor, requires_grad: bool = true)",
+  function(x, requires_grad) native.run(C.dlr_set_requires_grad, x, requires_grad) end
+)
 
 --- Starts a pass, or goes on with one that ran out of memory.
 ---@param context any
@@ -20,12 +21,15 @@ local function start_or_resume(context, ...)
   return C.dlr_backward(context, ...)
 end
 
-Tensor.backward = op("backward(input: tensor, gradient: tensor?, retain_graph: bool = false)", function(x, gradient, retain_graph)
-  start_or_resume(ctx, x, gradient, retain_graph)
-  if native.made_room(x, gradient) then start_or_resume(ctx, x, gradient, retain_graph) end
-  C.dlr_backward_cancel(ctx)
-  if C.dlr_error_status(ctx) ~= C.DLR_OK then native.raise_pending() end
-end)
+Tensor.backward = op(
+  "backward(input: tensor, gradient: tensor?, retain_graph: bool = false)",
+  function(x, gradient, retain_graph)
+    start_or_resume(ctx, x, gradient, retain_graph)
+    if native.made_room(x, gradient) then start_or_resume(ctx, x, gradient, retain_graph) end
+    C.dlr_backward_cancel(ctx)
+    if C.dlr_error_status(ctx) ~= C.DLR_OK then native.raise_pending() end
+  end
+)
 
 ---@return boolean
 function dl.is_grad_enabled() return C.dlr_grad_enabled(ctx) end

@@ -85,7 +85,9 @@ end)
 ---@return number
 local function fill_value(value)
   if type(value) == "boolean" then return value and 1 or 0 end
-  if type(value) ~= "number" then errors.raise("full: expected a number to fill with, got %s", native.describe(value)) end
+  if type(value) ~= "number" then
+    errors.raise("full: expected a number to fill with, got %s", native.describe(value))
+  end
   return value
 end
 
@@ -111,19 +113,23 @@ end
 
 dl.full = op(("full(size: ints, fill_value: any, %s)"):format(OPTIONS), full)
 dl.full_like = op(("full_like(input: tensor, fill_value: any, %s)"):format(OPTIONS), full_like)
-Tensor.new_full = op(("new_full(input: tensor, size: ints, fill_value: any, %s)"):format(OPTIONS), function(x, size, value, dtype, requires_grad)
-  return full(size, value, dtype or C.dlr_dtype_of(x), requires_grad)
-end)
+Tensor.new_full = op(
+  ("new_full(input: tensor, size: ints, fill_value: any, %s)"):format(OPTIONS),
+  function(x, size, value, dtype, requires_grad) return full(size, value, dtype or C.dlr_dtype_of(x), requires_grad) end
+)
 
 -- An empty tensor is zeroed too, so that runs repeat.
 for name, value in pairs({ zeros = 0, ones = 1, empty = 0 }) do
-  dl[name] = op(("%s(size: sizes, %s)"):format(name, OPTIONS), function(size, dtype, requires_grad)
-    return full(size, value, dtype, requires_grad)
-  end)
-  dl[name .. "_like"] = op(("%s_like(input: tensor, %s)"):format(name, OPTIONS), function(x, dtype, requires_grad)
-    return full_like(x, value, dtype, requires_grad)
-  end)
-  Tensor["new_" .. name] = op(("new_%s(input: tensor, size: sizes, %s)"):format(name, OPTIONS), function(x, size, dtype, requires_grad)
-    return full(size, value, dtype or C.dlr_dtype_of(x), requires_grad)
-  end)
+  dl[name] = op(
+    ("%s(size: sizes, %s)"):format(name, OPTIONS),
+    function(size, dtype, requires_grad) return full(size, value, dtype, requires_grad) end
+  )
+  dl[name .. "_like"] = op(
+    ("%s_like(input: tensor, %s)"):format(name, OPTIONS),
+    function(x, dtype, requires_grad) return full_like(x, value, dtype, requires_grad) end
+  )
+  Tensor["new_" .. name] = op(
+    ("new_%s(input: tensor, size: sizes, %s)"):format(name, OPTIONS),
+    function(x, size, dtype, requires_grad) return full(size, value, dtype or C.dlr_dtype_of(x), requires_grad) end
+  )
 end

@@ -16,7 +16,14 @@ local function operand(value, name)
   return pointer(value, name)
 end
 
-for event, name in pairs({ __add = "add", __sub = "sub", __mul = "mul", __div = "div", __mod = "remainder", __pow = "pow" }) do
+for event, name in pairs({
+  __add = "add",
+  __sub = "sub",
+  __mul = "mul",
+  __div = "div",
+  __mod = "remainder",
+  __pow = "pow",
+}) do
   local action = C["dlr_" .. name]
   meta[event] = function(a, b) return native.call(action, operand(a, name), operand(b, name)) end
 end
@@ -29,7 +36,9 @@ function meta.__eq(a, b)
 end
 
 function meta.__lt()
-  errors.raise("Lua's comparisons cannot return a tensor: write x:lt(y), x:le(y), x:gt(y) or x:ge(y), or compare x:item()")
+  errors.raise(
+    "Lua's comparisons cannot return a tensor: write x:lt(y), x:le(y), x:gt(y) or x:ge(y), or compare x:item()"
+  )
 end
 
 meta.__le = meta.__lt
@@ -73,7 +82,9 @@ function meta.__index(x, key)
   if method then return method end
   if fields[key] then return fields[key](x) end
   if type(key) ~= "string" then
-    errors.raise("x[i] is not defined for tensors: write x:select(0, i), counting from 0, or x:tolist(); for a mask, x:masked_select(mask)")
+    errors.raise(
+      "tensors have no x[i]: write x:select(0, i), counting from 0, or x:tolist(); for a mask, x:masked_select(mask)"
+    )
   end
   local names = errors.names_in(Tensor)
   for name in pairs(fields) do
@@ -88,9 +99,12 @@ function meta.__newindex(x, key, value)
   elseif key == "requires_grad" then
     x:requires_grad_(value or false)
   elseif type(key) == "string" then
-    errors.raise("of a tensor's fields only grad and requires_grad can be set, not '%s'; x:copy_(y) assigns values", key)
+    errors.raise(
+      "of a tensor's fields only grad and requires_grad can be set, not '%s'; x:copy_(y) assigns values",
+      key
+    )
   else
-    errors.raise("x[i] = v is not defined for tensors: write x:select(0, i):copy_(v); for a mask, x:masked_fill_(mask, v)")
+    errors.raise("tensors have no x[i] = v: write x:select(0, i):copy_(v); for a mask, x:masked_fill_(mask, v)")
   end
 end
 

@@ -87,11 +87,13 @@ for _, name in ipairs({ "clamp", "clip" }) do
 end
 
 dl.where = op("where(condition: tensor, input: value, other: value)", function(...) return call(C.dlr_where, ...) end)
-Tensor.where = op("where(input: tensor, condition: tensor, other: value)", function(x, condition, other)
-  return call(C.dlr_where, condition, x, other)
-end)
+Tensor.where = op(
+  "where(input: tensor, condition: tensor, other: value)",
+  function(x, condition, other) return call(C.dlr_where, condition, x, other) end
+)
 
-local LARGEST = { [C.DLR_FLOAT64] = (2 - 2 ^ -52) * 2 ^ 1023, [C.DLR_FLOAT16] = 65504, [C.DLR_BFLOAT16] = (2 - 2 ^ -7) * 2 ^ 127 }
+local LARGEST =
+  { [C.DLR_FLOAT64] = (2 - 2 ^ -52) * 2 ^ 1023, [C.DLR_FLOAT16] = 65504, [C.DLR_BFLOAT16] = (2 - 2 ^ -7) * 2 ^ 127 }
 
 define.both("nan_to_num(input: tensor, nan: number = 0, posinf: number?, neginf: number?)", function(x, nan, high, low)
   local largest = LARGEST[tonumber(C.dlr_dtype_of(x))] or (2 - 2 ^ -23) * 2 ^ 127
@@ -126,6 +128,10 @@ end
 
 define.both("isclose" .. CLOSENESS, of_tensors("isclose", isclose))
 define.both("allclose" .. CLOSENESS, of_tensors("allclose", function(...) return isclose(...):all():item() end))
-define.both("equal(input: any, other: any)", of_tensors("equal", function(a, b)
-  return table.concat(a:shape(), " ") == table.concat(b:shape(), " ") and a:eq(b):all():item()
-end))
+define.both(
+  "equal(input: any, other: any)",
+  of_tensors(
+    "equal",
+    function(a, b) return table.concat(a:shape(), " ") == table.concat(b:shape(), " ") and a:eq(b):all():item() end
+  )
+)

@@ -91,7 +91,11 @@ function Tensor:tolist()
   for _, size in ipairs(shape) do
     entries = entries * size
     if entries > MAX_LIST_ENTRIES then
-      errors.raise("tolist: the shape [%s] is past the limit of %.0f entries", table.concat(shape, ", "), MAX_LIST_ENTRIES)
+      errors.raise(
+        "tolist: the shape [%s] is past the limit of %.0f entries",
+        table.concat(shape, ", "),
+        MAX_LIST_ENTRIES
+      )
     end
   end
   local values, next_value = ffi.new("double[?]", count), 0

@@ -37,9 +37,12 @@ end
 for name in ("var std"):gmatch("%S+") do
   local action = C["dlr_" .. name]
   local signature = "%s(input: tensor, dim: ints?, unbiased: bool = true, keepdim: bool = false, correction: number?)"
-  define.both(signature:format(name), function(x, dims, unbiased, keepdim, correction)
-    return reduce(action, x, dims, keepdim, correction or unbiased and 1 or 0)
-  end)
+  define.both(
+    signature:format(name),
+    function(x, dims, unbiased, keepdim, correction)
+      return reduce(action, x, dims, keepdim, correction or unbiased and 1 or 0)
+    end
+  )
 end
 
 define.both("norm(input: tensor, p: any = 2, dim: ints?, keepdim: bool = false)", function(x, p, dims, keepdim)

@@ -35,14 +35,16 @@ for signature, action in pairs({
 end
 
 for name, action in pairs({ reshape_as = C.dlr_reshape, view_as = C.dlr_view_as_shape, expand_as = C.dlr_expand }) do
-  Tensor[name] = op(name .. "(input: tensor, other: tensor)", function(x, other)
-    return call(action, x, C.dlr_shape(other), C.dlr_ndim(other))
-  end)
+  Tensor[name] = op(
+    name .. "(input: tensor, other: tensor)",
+    function(x, other) return call(action, x, C.dlr_shape(other), C.dlr_ndim(other)) end
+  )
 end
 
-define.both("slice(input: tensor, dim: int = 0, start: int = 0, stop: int?, step: int = 1)", function(x, dim, start, stop, step)
-  return call(C.dlr_slice, x, dim, start, stop or 2 ^ 62, step)
-end)
+define.both(
+  "slice(input: tensor, dim: int = 0, start: int = 0, stop: int?, step: int = 1)",
+  function(x, dim, start, stop, step) return call(C.dlr_slice, x, dim, start, stop or (2 ^ 62), step) end
+)
 
 define.both("t(input: tensor)", function(x)
   if C.dlr_ndim(x) > 2 then errors.raise("t: expected at most 2 dimensions, got %d; use transpose", C.dlr_ndim(x)) end
@@ -91,7 +93,9 @@ end)
 ---@param dtype? string after a device
 ---@return dl.Tensor
 function Tensor:to(target, dtype)
-  if native.is_tensor(target) then return convert(self, Tensor.dtype(target --[[@as dl.Tensor]])) end
+  if native.is_tensor(target) then
+    return convert(self, Tensor.dtype(target --[[@as dl.Tensor]]))
+  end
   local is_device = type(target) == "string" and (target == "auto" or target:find("^c[pu]") or target:find("^gpu"))
   if is_device then return convert(self, dtype, target) end
   return convert(self, target, dtype)

@@ -163,6 +163,49 @@ describe("network ops", function()
     end)
   end)
 
+  it("give a result or an error that names them, for empty and degenerate inputs", function()
+    local function ones(size) return dl.ones({ size }):requires_grad_() end
+    local function zero_labels(x) return dl.zeros_like(x, { dtype = "int64" }) end
+    local calls = {
+      { "max_pool1d", function(x) return x, 2, 1, 1 end },
+      { "max_pool2d", function(x) return x, 1, { return_indices = true } end },
+      { "avg_pool2d", function(x) return x, 2, 3, 1, true end },
+      { "adaptive_avg_pool2d", function(x) return x, 3 end },
+      { "adaptive_max_pool1d", function(x) return x, 2 end },
+      { "interpolate", function(x) return x, 2 end },
+      { "batch_norm", function(x, c) return x, nil, nil, ones(c), ones(c), true end },
+      { "batch_norm", function(x, c) return x, dl.ones({ c }), dl.ones({ c }), ones(c) end },
+      { "group_norm", function(x, c) return x, 1, ones(c), ones(c) end },
+      { "layer_norm", function(x, _, last) return x, last, ones(last), ones(last) end },
+      { "normalize", function(x) return x end },
+      { "log_softmax", function(x) return x, -1 end },
+      { "dropout", function(x) return x end },
+      { "dropout2d", function(x) return x end },
+      { "embedding", function(x, c, last) return zero_labels(x), dl.ones({ c, last }):requires_grad_(), 0 end },
+      { "one_hot", function(x) return zero_labels(x) end },
+      { "huber_loss", function(x) return x, x * 2, "none" end },
+      { "binary_cross_entropy", function(x) return x, x end },
+      { "cross_entropy", function(x) return x, x end },
+      { "nll_loss", function(x) return x, zero_labels(x:dim() > 1 and x:sum(1) or x:sum()) end },
+    }
+    for number = 0, 120 do -- every shape of up to four sizes from 0 to 2
+      local shape, rest = {}, number
+      while rest > 0 do
+        shape[#shape + 1], rest = (rest - 1) % 3, math.floor((rest - 1) / 3)
+      end
+      for _, entry in ipairs(calls) do
+        local name, x = entry[1], dl.rand(shape):requires_grad_()
+        local ok, y = pcall(dl[name], entry[2](x, shape[2] or 1, shape[#shape] or 1))
+        if not ok then
+          assert(y:find(name .. ":", 1, true), ("%s of [%s]: %s"):format(name, table.concat(shape, ", "), y))
+        elseif y.requires_grad then
+          y:sum():backward()
+          assert(not x.grad or x.grad:isfinite():all():item(), name)
+        end
+      end
+    end
+  end)
+
   it("let a result be changed in place", function()
     local x, index = dl.randn({ 2, 4, 6 }):requires_grad_(), labels({ { 0, 1 } })
     local rows = dl.embedding(index, x:select(0, 0))

@@ -1,10 +1,10 @@
 --- Pooling, normalisation, dropout, look-ups and losses, with the signatures of torch.nn.functional.
+local define = require("dl.define")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
 local op = require("dl.signature")
-local Tensor = require("dl.tensor")
 
 local C, call = native.C, native.call
 
@@ -128,10 +128,8 @@ dl.normalize = op("normalize(input: tensor, p: number = 2, dim: ints?, eps: numb
   return call(C.dlr_normalize, x, p, dims, count, eps)
 end)
 
-for _, name in ipairs({ "softmax", "log_softmax" }) do
-  dl[name] = direct(name .. "(input: tensor, dim: int)")
-  Tensor[name] = dl[name]
-end
+define.both("softmax(input: tensor, dim: int)", function(x, dim) return call(C.dlr_softmax, x, dim) end)
+define.both("log_softmax(input: tensor, dim: int)", function(x, dim) return call(C.dlr_log_softmax, x, dim) end)
 
 dl.dropout = direct("dropout(input: tensor, p: number = 0.5, training: bool = true)")
 dl.dropout2d = direct("dropout2d(input: tensor, p: number = 0.5, training: bool = true)")

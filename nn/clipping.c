@@ -33,14 +33,15 @@ static dlr_tensor *joint_norm(dlr_context *ctx, dlr_tensor *const *parameters, i
     return dlr_cast(ctx, isinf(p) ? total : dlr_pow(ctx, total, dlr_number(ctx, 1 / p)), dtype);
 }
 
-dlr_tensor *dlr_clip_grad_norm_(dlr_context *ctx, dlr_tensor *const *parameters, int count, double max_norm, double p) {
-    const char *name = "clip_grad_norm_";
+/* Measures the norm, and with `clip` also scales the gradients. */
+static dlr_tensor *measure(dlr_context *ctx, const char *name, dlr_tensor *const *parameters, int count, double p,
+                           bool clip, double max_norm) {
     if (!(p > 0)) return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s: norm_type must be above 0, got %g", name, p);
     if (dlr_scope_begin(ctx) != DLR_OK) return NULL;
     bool tracking = dlr_set_grad_enabled(ctx, false);
-    dlr_tensor *norm = NULL;
-    if (check_clipping(ctx, name, parameters, count, "max_norm", max_norm)) {
-        norm = joint_norm(ctx, parameters, count, p);
+    bool valid = check_clipping(ctx, name, parameters, count, "max_norm", max_norm);
+    dlr_tensor *norm = valid ? joint_norm(ctx, parameters, count, p) : NULL;
+    if (norm && clip) {
         dlr_tensor *ratio = dlr_div(ctx, dlr_number(ctx, max_norm), dlr_add(ctx, norm, dlr_number(ctx, 1e-6)));
         dlr_tensor *factor = dlr_clamp(ctx, ratio, NULL, dlr_number(ctx, 1));
         for (int k = 0; k < count; k++)
@@ -48,6 +49,14 @@ dlr_tensor *dlr_clip_grad_norm_(dlr_context *ctx, dlr_tensor *const *parameters,
     }
     dlr_set_grad_enabled(ctx, tracking);
     return dlr_scope_return(ctx, dlr_failed(ctx) ? NULL : norm);
+}
+
+dlr_tensor *dlr_grad_norm(dlr_context *ctx, dlr_tensor *const *parameters, int count, double p) {
+    return measure(ctx, "grad_norm", parameters, count, p, false, 0);
+}
+
+dlr_tensor *dlr_clip_grad_norm_(dlr_context *ctx, dlr_tensor *const *parameters, int count, double max_norm, double p) {
+    return measure(ctx, "clip_grad_norm_", parameters, count, p, true, max_norm);
 }
 
 dlr_status dlr_clip_grad_value_(dlr_context *ctx, dlr_tensor *const *parameters, int count, double limit) {

@@ -80,11 +80,12 @@ DLR_API dlr_status dlr_adadelta_step(dlr_context *ctx, dlr_tensor *parameter, dl
                                      const dlr_adadelta_options *options);
 
 /* ---- Clipping ----
- * Both change the gradients that `count` distinct parameters have collected, and skip those that have none. No value
- * is read back, so a planned step stays in one piece. */
+ * These take the gradients that `count` distinct parameters have collected, and skip those that have none. No value is
+ * read back, so a planned step stays in one piece. */
 
-/* Scales the gradients so that their joint p-norm is at most `max_norm`; `p` is positive and may be infinite. Returns
- * the norm that they had, as a float32 scalar, or float64 if one of them is. */
+/* Their joint p-norm, as a float32 scalar, or float64 if one of them is. `p` is positive and may be infinite. */
+DLR_API dlr_tensor *dlr_grad_norm(dlr_context *ctx, dlr_tensor *const *parameters, int count, double p);
+/* Scales them so that this norm is at most `max_norm`, and returns the norm that they had. */
 DLR_API dlr_tensor *dlr_clip_grad_norm_(dlr_context *ctx, dlr_tensor *const *parameters, int count, double max_norm,
                                         double p);
 /* Limits every element to [-limit, limit]. */

@@ -135,7 +135,7 @@ static span span_at(const dlr_instr *instr, int64_t start, int64_t count, float 
 }
 
 static void update_half_block(const dlr_instr *instr, int64_t start, int64_t count) {
-    float weights[HALF_BLOCK], gradient[HALF_BLOCK];
+    float weights[HALF_BLOCK] = {0}, gradient[HALF_BLOCK] = {0};
     uint16_t *half_weights = (uint16_t *)instr->out[0]->data + start;
     const uint16_t *half_gradient = (const uint16_t *)instr->in[0]->data + start;
     bool brain = instr->out[0]->dtype == DLR_BFLOAT16;

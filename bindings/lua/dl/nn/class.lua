@@ -45,6 +45,9 @@ local function assign(module, name, value)
     elseif type(Module[name]) == "function" and type(value) ~= "function" then
       errors.raise("%s: '%s' is a method of every module; give the field another name", kind, name)
     end
+  end
+  if module._assign_layer and module:_assign_layer(name, value) then return end
+  if value ~= nil then
     keep(value)
     if not record.seen[name] then
       record.seen[name], record.order[#record.order + 1] = true, name

@@ -55,20 +55,28 @@ function List:extend(layers)
   return self
 end
 
---- Appends a layer under a name of its own, or replaces the one that has this name.
+--- Called for every assignment to a field. A module given a name joins the list, or replaces the one of that name.
 ---@param name string
----@param layer dl.nn.Module
-function List:add_module(name, layer)
-  if type(name) ~= "string" or name == "" or name:find(".", 1, true) or type(self[name]) == "function" then
-    errors.raise("add_module: expected a name that has no dots and is no method's, got %s", parts.describe(name))
-  end
-  if not parts.is_module(layer) then errors.raise("add_module: expected a module, got %s", parts.describe(layer)) end
+---@param value any
+---@return boolean handled
+function List:_assign_layer(name, value)
   local record = getmetatable(self) --[[@as dl.nn.Record]]
-  local position = #self + 1
+  local position
   for index = 1, #self do
     if (record.names[index] or tostring(index - 1)) == name then position = index end
   end
-  self[position], record.names[position], record.fields[name] = layer, name, layer
+  if parts.is_module(value) then
+    position = position or #self + 1
+    self[position], record.names[position], record.fields[name] = value, name, value
+    return true
+  end
+  if position then
+    for index = position, #self do
+      record.names[index] = record.names[index + 1]
+    end
+    table.remove(self, position)
+  end
+  return false
 end
 
 local Sequential = class("Sequential", List)

@@ -75,11 +75,8 @@ for _, axes in ipairs({ "1d", "2d" }) do
 
   define("AvgPool" .. window .. "ceil_mode: bool = false, count_include_pad: bool = true"
     .. (axes == "2d" and ", divisor_override: int?)" or ")"), "kernel_size= stride= padding=", function(self, x)
-      local size, stride, padding = self.kernel_size, self.stride, self.padding
-      if self.divisor_override then
-        return dl[average](x, size, stride, padding, self.ceil_mode, self.count_include_pad, self.divisor_override)
-      end
-      return dl[average](x, size, stride, padding, self.ceil_mode, self.count_include_pad)
+      return dl[average](x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad,
+        self.divisor_override)
     end, build_pool)
 
   define("AdaptiveMaxPool" .. axes .. "(output_size: any, return_indices: bool = false)", "output_size=",

@@ -35,7 +35,7 @@ describe("a layer matches PyTorch's:", function()
           layer:train(turn < 3)
           support.assert_digest(expected, layer(unpack(make_inputs(record.inputs, turn, dtype))), tolerance)
         end
-        local state, keys = layer:state_dict()
+        local state, keys = layer:state_dict(), layer:state_keys()
         assert.same(record.keys, keys)
         for index, key in ipairs(keys) do
           support.assert_digest(record.state[index], state[key], tolerance)

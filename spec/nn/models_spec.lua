@@ -14,7 +14,7 @@ describe("dl.models", function()
   for _, record in ipairs(support.recorded("models")) do
     it(record.name .. " has PyTorch's keys and outputs", function()
       local model = build(record.name)
-      local state, keys = model:state_dict()
+      local state, keys = model:state_dict(), model:state_keys()
       for index, key in ipairs(keys) do
         keys[index] = ("%s[%s]"):format(key, table.concat(state[key]:shape(), ","))
       end

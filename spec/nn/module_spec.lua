@@ -19,10 +19,6 @@ function Block:forward(x)
   return self.second(self.first(x)) * self.scale + self.offset
 end
 
-local function keys_of(module)
-  return (select(2, module:state_dict()))
-end
-
 describe("a module's parts", function()
   it("come in PyTorch's order", function()
     local block = Block(2)
@@ -31,7 +27,7 @@ describe("a module's parts", function()
     assert.same({ "offset", "scratch" }, names(block:named_buffers()))
     assert.same({ "second", "first" }, names(block:named_children()))
     assert.same({ "", "second", "first", "first.0", "first.1" }, names(block:named_modules()))
-    assert.same({ "scale", "offset", "second.weight", "second.bias", "first.0.weight" }, keys_of(block))
+    assert.same({ "scale", "offset", "second.weight", "second.bias", "first.0.weight" }, block:state_keys())
     assert.equal(12, block:num_parameters())
     assert.equal(block.first[1], block:get_submodule("first.0"))
     assert_raises(function() block:get_submodule("secnd") end, "secnd", "'second'")
@@ -46,7 +42,7 @@ describe("a module's parts", function()
     net.heads = { z = nn.ReLU(), a = { nn.ReLU() }, gain = nn.Parameter(dl.ones({})), size = 3 }
     net.heads.cycle = net.heads
     assert.same({ "layers.9", "layers.10", "heads.a.0", "heads.z" }, { unpack(names(net:named_children()), 10) })
-    assert.same({ "heads.gain" }, keys_of(net))
+    assert.same({ "heads.gain" }, net:state_keys())
     net.odd = { [true] = nn.ReLU() }
     assert_raises(function() net:parameters() end, "'odd'", "strings or numbers")
   end)
@@ -57,7 +53,7 @@ describe("a module's parts", function()
     local net = nn.Sequential(shared, shared, tied)
     shared.parent = net
     assert.equal(4, net:num_parameters())
-    assert.same({ "0.weight", "1.weight", "2.weight" }, keys_of(net))
+    assert.same({ "0.weight", "1.weight", "2.weight" }, net:state_keys())
     assert.is_false(net:eval()[1].training)
     assert.matches("(parent): Sequential(...)", tostring(net), 1, true)
   end)
@@ -65,7 +61,7 @@ describe("a module's parts", function()
   it("can be replaced and removed, but a parameter not by a plain tensor", function()
     local block = Block(2)
     block.second, block.scale, block.offset = nn.Linear(2, 2, false), nil, dl.ones({ 2 })
-    assert.same({ "offset", "second.weight", "first.0.weight" }, keys_of(block))
+    assert.same({ "offset", "second.weight", "first.0.weight" }, block:state_keys())
     assert_raises(function() block.second.weight = dl.ones({ 2, 2 }) end, "'weight'", "nn.Parameter")
     assert_raises(function() block.offset = 1 end, "buffer 'offset'")
     assert_raises(function() block.train = true end, "'train' is a method")
@@ -166,7 +162,7 @@ describe("containers", function()
       count = count + 1
     end
     assert.same({ 3, 3 }, { #list, count })
-    assert.same({ "0.weight", "0.bias", "2.weight" }, keys_of(list))
+    assert.same({ "0.weight", "0.bias", "2.weight" }, list:state_keys())
     assert_raises(function() return list[0] end, "from 1", "get_submodule")
   end)
 
@@ -215,7 +211,7 @@ end)
 describe("load_state_dict", function()
   it("copies and converts, with or without a wrapper's prefix", function()
     local source, wrapped = Block(2), {}
-    for key, tensor in pairs((source:state_dict())) do
+    for key, tensor in pairs(source:state_dict()) do
       wrapped["module." .. key] = tensor:to("float64")
     end
     local first, second = Block(2), Block(2)

@@ -37,7 +37,7 @@ function support.pattern(shape, salt, dtype)
 end
 
 function support.fill(module)
-  local state, keys = module:state_dict()
+  local state, keys = module:state_dict(), module:state_keys()
   for salt, key in ipairs(keys) do
     local tensor = state[key]
     if tensor:dtype() ~= "int64" then

@@ -166,7 +166,7 @@ describe("an optimiser", function()
     for _, case in ipairs({
       { "Adam(p, { lr = -1 })", "Adam: lr must be a finite number, at least 0, got -1" },
       { "Adam(p, { lr = 0 / 0 })", "lr must be" },
-      { "Adam(p, { lr = '0.1' })", 'got "0.1"' },
+      { "Adam(p, { lr = '0.1' })", "got the string '0.1'" },
       { "Adam(p, { weight_decy = 0 })", "weight_decy", "'weight_decay'" },
       { "Adam(p, { betas = { 0.9, 1 } })", "betas must be two numbers in [0, 1), got { 0.9, 1 }" },
       { "Adam(p, 0.1, { lr = 0.1 })", "lr is given twice" },

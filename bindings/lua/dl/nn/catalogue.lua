@@ -1,3 +1,4 @@
+local errors = require("dl.errors")
 local state = require("dl.nn.state")
 
 --- Makes `entries` answer an unknown name with an error that suggests the nearest, instead of with nil.
@@ -8,12 +9,7 @@ local state = require("dl.nn.state")
 return function(title, entries)
   return setmetatable(entries, {
     __index = function(_, name)
-      local known = {}
-      for key in pairs(entries) do
-        known[#known + 1] = key
-      end
-      table.sort(known)
-      state.raise_unknown(title .. " has no", name, known)
+      state.raise_unknown(title .. " has no", name, errors.names_in(entries))
     end,
   })
 end

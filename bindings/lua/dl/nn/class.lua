@@ -7,21 +7,6 @@ local parts = require("dl.nn.parts")
 -- Each instance has its own __call function. This maps it back, so that the stack tells which layers are running.
 local running = setmetatable({}, { __mode = "kv" })
 
---- Lets the tensors in `value` outlive the step or scope that is open.
----@param value any
----@param seen? table<table, boolean>
-local function keep(value, seen)
-  if dl.is_tensor(value) then
-    dl.keep(value)
-  elseif parts.is_plain_table(value) and not (seen and seen[value]) then
-    seen = seen or {}
-    seen[value] = true
-    for _, entry in pairs(value) do
-      keep(entry, seen)
-    end
-  end
-end
-
 ---@param module dl.nn.Module
 ---@param name any
 ---@param value any
@@ -48,7 +33,7 @@ local function assign(module, name, value)
   end
   if module._assign_layer and module:_assign_layer(name, value) then return end
   if value ~= nil then
-    keep(value)
+    if dl.is_tensor(value) or parts.is_plain_table(value) then dl.keep(value) end
     if not record.seen[name] then
       record.seen[name], record.order[#record.order + 1] = true, name
     end

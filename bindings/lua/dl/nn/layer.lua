@@ -19,6 +19,19 @@ function layer.show(value)
   return "(" .. table.concat(value, ", ") .. (#value == 1 and ",)" or ")")
 end
 
+--- A function that checks arguments against `signature`, which may be empty, and returns them as a list.
+---@param signature string
+---@return fun(...): any[]
+local function resolver(signature)
+  if signature:find(":") then return op(signature, function(...) return { ... } end) end
+  return function(first)
+    if first ~= nil and not (parts.is_plain_table(first) and next(first) == nil) then
+      errors.raise("%s: takes no arguments, got %s", signature:match("^[%w_]+"), parts.describe(first))
+    end
+    return {}
+  end
+end
+
 --- Makes a class whose constructor stores its arguments as fields of the same names, and then calls `self:build()`.
 ---@param signature string as for dl.signature
 ---@param shown? string the fields that printing shows: "a b= c" gives "1, b=2, 3"
@@ -26,17 +39,17 @@ end
 ---@return any
 function layer.define(signature, shown, forward)
   local Layer = class(signature:match("^[%w_]+"))
+  signature = signature:gsub("dtype: any", "device: device?, %0")
   local names = {}
   for name in signature:gmatch("([%w_]+):") do
     names[#names + 1] = name
   end
-  local resolve = op(signature, function(...)
-    return { ... }
-  end)
+  local resolve -- made on first use, as most programs need few of the layers
   Layer.forward = forward
 
   ---@param ... any
   function Layer:init(...)
+    resolve = resolve or resolver(signature)
     local values = resolve(...)
     for index, name in ipairs(names) do
       self[name] = values[index]

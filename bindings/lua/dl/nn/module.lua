@@ -10,7 +10,7 @@ local state = require("dl.nn.state")
 ---@field training boolean
 ---@field [any] any
 ---@overload fun(...): any
-local Module = { class_name = "Module", state_dict = state.save, load_state_dict = state.load }
+local Module = { class_name = "Module", state_dict = state.save, state_keys = state.keys, load_state_dict = state.load }
 
 --- Makes the module's parts.
 ---@param ... any

@@ -1,6 +1,7 @@
 -- What a module is made of: its parameters, buffers and child modules, found in a fixed order.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
+local native = require("dl.native")
 
 local parts = {}
 
@@ -54,11 +55,8 @@ end
 ---@param value any
 ---@return string
 function parts.describe(value)
-  if dl.is_tensor(value) then return "a tensor" end
   if parts.is_module(value) then return "a " .. value.class_name .. " module" end
-  if type(value) == "string" then return ("%q"):format(value) end
-  if type(value) == "table" or type(value) == "function" then return "a " .. type(value) end
-  return tostring(value)
+  return native.describe(value)
 end
 
 ---@param prefix string

@@ -1,6 +1,7 @@
 -- A module's tensors as a whole: saving, loading and converting them.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
+local native = require("dl.native")
 local op = require("dl.signature")
 local parts = require("dl.nn.parts")
 
@@ -45,16 +46,25 @@ end)
 --- Parameters and buffers by PyTorch's keys. They share the module's memory, unless `{ clone = true }`.
 ---@param module dl.nn.Module
 ---@param ... any
----@return table<string, dl.Tensor> tensors
----@return string[] keys in PyTorch's order
+---@return table<string, dl.Tensor>
 function state.save(module, ...)
-  local saved, clone = saved_parts("state_dict", module), clones(...)
-  local tensors, keys = {}, {}
-  for index, part in ipairs(saved) do
+  local saved, clone, tensors = saved_parts("state_dict", module), clones(...), {}
+  for _, part in ipairs(saved) do
     local tensor = part.value:detach()
-    keys[index], tensors[part.name] = part.name, dl.keep(clone and tensor:clone() or tensor)
+    tensors[part.name] = dl.keep(clone and tensor:clone() or tensor)
   end
-  return tensors, keys
+  return tensors
+end
+
+--- The keys of state_dict() in PyTorch's order, which a Lua table cannot hold.
+---@param module dl.nn.Module
+---@return string[]
+function state.keys(module)
+  local keys = {}
+  for index, part in ipairs(saved_parts("state_keys", module)) do
+    keys[index] = part.name
+  end
+  return keys
 end
 
 --- "module." if all the given keys start with it, as those of PyTorch's data-parallel wrappers do, and dropping it
@@ -98,8 +108,7 @@ function state.load(module, tensors, options)
   if type(tensors) ~= "table" or dl.is_tensor(tensors) or parts.is_module(tensors) then
     errors.raise("load_state_dict: expected a table of tensors by name, got %s", parts.describe(tensors))
   end
-  -- load_state_dict(other:state_dict()) also passes the list of keys.
-  local strict = (type(options) == "table" and options[1] ~= nil) or is_strict(options)
+  local strict = is_strict(options)
   local given = {}
   for key in pairs(tensors) do
     given[tostring(key)] = true
@@ -147,11 +156,29 @@ function state.load(module, tensors, options)
   return { missing_keys = missing, unexpected_keys = unexpected }
 end
 
+--- Converts floating-point parts. The objects stay, around new C tensors; they change only once all copies exist.
 ---@param module dl.nn.Module
 ---@param ... any the arguments of a tensor's to()
 function state.convert(module, ...)
-  local dtype = dl.zeros({}):to(...)
-  errors.raise("CONVERT", module, dtype)
+  local probe = dl.zeros({}):to(...)
+  if not probe:is_floating_point() then
+    errors.raise("to: a module takes only a floating-point type, got %s", probe:dtype())
+  end
+  local changes = {}
+  for _, part in ipairs(parts.under(module)) do
+    local old = part.value
+    if part.kind ~= "module" and old:is_floating_point() then
+      local new = old:detach():to(...)
+      if new:dtype() ~= old:dtype() then
+        dl.keep(new):requires_grad_(old.requires_grad)
+        new.grad = old.grad and old.grad:to(...)
+        changes[#changes + 1] = { old, new }
+      end
+    end
+  end
+  for _, change in ipairs(changes) do
+    native.exchange(change[1], change[2])
+  end
 end
 
 local sets_to_none = op("zero_grad(set_to_none: bool = true)", function(set_to_none)

@@ -1,26 +1,16 @@
 /* The optimisers, clipping and initialisers from plain C. spec/optim/ compares their values with PyTorch's. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "dlrun/dlrun.h"
-#include <cmocka.h>
-#include <math.h>
-#include <string.h>
+#include "support/trials.h"
 
 enum { KINDS = 4, MOST = 17000 };
 
 static dlr_context *open_context(const char *isa, int threads) {
-    dlr_context *ctx = dlr_context_new(&(dlr_context_options){sizeof(dlr_context_options), threads, isa});
-    assert_null(dlr_error(ctx));
+    dlr_context *ctx = new_context(isa);
+    assert_int_equal(dlr_set_threads(ctx, threads), DLR_OK);
     return ctx;
 }
 
 static void assert_refused(dlr_context *ctx, const char *text) {
-    assert_non_null(dlr_error(ctx));
-    if (!strstr(dlr_error(ctx), text)) fail_msg("expected \"%s\" in \"%s\"", text, dlr_error(ctx));
-    dlr_clear_error(ctx);
+    expect_error(ctx, NULL, text);
     assert_true(dlr_grad_enabled(ctx));
 }
 

@@ -4,9 +4,6 @@ local errors = require("dl.errors")
 local parts = require("dl.nn.parts")
 local shape_text = require("dl.nn.state").shape_text
 
-local BYTES = { float64 = 8, int64 = 8, uint64 = 8, float16 = 2, bfloat16 = 2, int16 = 2, uint16 = 2, int8 = 1,
-  uint8 = 1, bool = 1 }
-
 --- One call of a layer.
 ---@class dl.summary.Row
 ---@field module dl.nn.Module
@@ -18,7 +15,7 @@ local BYTES = { float64 = 8, int64 = 8, uint64 = 8, float16 = 2, bfloat16 = 2, i
 ---@param x dl.Tensor
 ---@return integer
 local function bytes_of(x)
-  return x:numel() * (BYTES[x:dtype()] or 4)
+  return x:numel() * x:element_size()
 end
 
 ---@param number integer

@@ -10,7 +10,7 @@ local support = {}
 function support.recorded(name)
   local records = {}
   for line in io.lines("spec/nn/recorded/" .. name .. ".jsonl") do
-    records[#records + 1] = json.decode(line)
+    records[#records + 1] = json.decode(line, 1, nil, nil) -- without metatables
   end
   assert(#records > 0)
   return records

@@ -121,6 +121,14 @@ function native.keep(x)
   return ffi.gc(x, finalise)
 end
 
+--- Exchanges the C tensors of two objects, which it keeps, so that a parameter can change its type and stay itself.
+---@param a any
+---@param b any
+function native.exchange(a, b)
+  local first, second = pointer(native.keep(a)), pointer(native.keep(b))
+  a._tensor, b._tensor = second, first
+end
+
 --- Takes the result of a call that was made by hand.
 ---@param tensor any a C tensor, or NULL if the call failed
 ---@return any

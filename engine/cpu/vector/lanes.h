@@ -19,7 +19,15 @@
     } while (0)
 
 DLR_INLINE vfloat v_read(const float *from, int64_t lanes) {
-    return lanes == DLR_LANES ? v_load(from) : v_load_some(from, lanes);
+    if (lanes == DLR_LANES) return v_load(from);
+#ifdef DLR_NATIVE_AVX2
+    /* Pieces, because a stream of masked loads is several times slower on AMD's processors. */
+    const float *last = from + (lanes & 4);
+    float a = lanes & 3 ? last[0] : 0, b = lanes & 2 ? last[1] : 0, c = (lanes & 3) == 3 ? last[2] : 0;
+    return lanes & 4 ? (vfloat){from[0], from[1], from[2], from[3], a, b, c, 0} : (vfloat){a, b, c};
+#else
+    return v_load_some(from, lanes);
+#endif
 }
 
 DLR_INLINE void v_write(float *to, vfloat value, int64_t lanes) {

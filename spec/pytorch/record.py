@@ -10,14 +10,14 @@ import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from casebook import REAL, Case, Input
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 Record = dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
@@ -63,7 +63,8 @@ def flat(x: torch.Tensor) -> Array:
 
 
 def text(values: Any, digits: int) -> str:
-    return " ".join(f"{value:.{digits}g}" for value in values)
+    """The largest doubles keep all their digits, since rounding could make them infinite."""
+    return " ".join(f"{value:.{digits if abs(value) < 1e308 else 17}g}" for value in values)
 
 
 @dataclass
@@ -96,7 +97,7 @@ def evaluate(case: Case, precision: str, values: dict[str, Array]) -> Run:
             loss = loss + (y * torch.tensor(upstream).to(y.dtype)).sum()
     gradients = {}
     if loss.requires_grad:
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         leaves = {name: x for name, x in inputs.items() if case.inputs[name].grad}
         gradients = {name: torch.zeros_like(x) if x.grad is None else x.grad for name, x in leaves.items()}
     return Run(results, gradients, loss.item())

@@ -20,6 +20,7 @@ TYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat1
 BLOCK, MATRIX = floats(2, 3, 4), floats(3, 4)
 LONG = 3, 67  # whole vectors and a tail, on every path
 EDGES = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, -1.5, INF, -INF, NAN]
+BYTES = given([0, 2, 44, 255], "uint8")
 SIGNED = given([-7, -3, -1, 0, 1, 2, 8], "int32")
 
 ANYWHERE = [
@@ -93,13 +94,13 @@ BINARY = [
     translated("x + x, x * x, -x, x - 100, x.abs()", "wraps", x=given([-128, 127, 100], "int8")),
     translated("x - y, x + 200", "wraps", x=given([1, 255], "uint8"), y=given([2, 3], "uint8")),
     translated("x * 4 + 1 - x * 4, (x * 4 + 1).gt(x * 4)", "all 64 bits", x=given([2**53, -(2**53)], "int64")),
-    translated("x.gt(300), x.eq(-1), x.lt(2.5)", "beyond the type", x=given([0, 2, 44, 255], "uint8")),
+    translated("x.lt(2.5), x.eq(255)", x=BYTES),
     translated("x.eq(0.1), x.le(0.1), x.gt(0.1)", "rounds the number", x=given([0.1], "float32")),
     translated("x + y, x * y, x / y, x.maximum(y)", "bool", x=bools(8), y=bools(8)),
     translated("x - x", "bool", "bool", x=bools(2)),
     translated("torch.where(m, x, y)", m=bools(3, 1), x=floats(4), y=floats(2, 3, 4)),
     translated("torch.where(m, x, y)", "long", m=bools(*LONG), x=floats(*LONG), y=floats(*LONG)),
-    translated("torch.where(m, x, 0), torch.where(m, 1.5, x), torch.where(m, 1, 2)", m=bools(11), x=given(EDGES)),
+    translated("torch.where(m, x, 0), torch.where(m, 1.5, x)", m=bools(11), x=given(EDGES)),
     translated("x.where(m, y)", m=bools(4), x=floats(4), y=floats(4)),
     translated("torch.where(x, x, x)", "", "bool", x=MATRIX),
     *each(["x.clamp(-1, 1)", "x.clamp(min=0)", "x.clamp(max=0.5)", "x.clamp(1, -1)"], x=given(EDGES)),
@@ -265,4 +266,134 @@ IN_PLACE = [
     translated("z = (x * x).sum(); z.backward(); z.backward(); x", "", "retain_graph", x=MATRIX),
 ]
 
-CASES = [*ELEMENTWISE, *BINARY, *PROMOTION, *REDUCTIONS, *VIEWS, *IN_PLACE]
+CONVENIENCES = [
+    *each(["x.clamp_min(y)", "x.clamp_max(y)", "x.clip(y, y + 1)", "y.expand_as(x)"], x=MATRIX, y=floats(4)),
+    *each(
+        [
+            "x.unflatten(2, [2, -1])",
+            "x.movedim(0, -1)",
+            "x.movedim(-1, 1)",
+            "x.reshape(4, 6)",
+            "x.permute(1, 0, 2)",
+            "x.reshape_as(x.transpose(0, 2))",
+            "x.broadcast_to([2, 2, 3, 4])",
+            "x.double(), x.long(), x.bool()",
+        ],
+        x=BLOCK,
+    ),
+    *each(
+        ["x.isclose(y)", "x.isclose(y, rtol=0.5, equal_nan=True)"],
+        x=given([1, 1, INF, INF, NAN, 0]),
+        y=given([1.000001, 1.5, INF, -INF, NAN, 1e-9]),
+    ),
+    *each(
+        [
+            "torch.zeros_like(x), torch.ones_like(x, dtype=torch.int8), torch.full_like(x, -inf)",
+            "x.new_zeros([2]), x.new_ones([]), x.new_full([1, 2], 2.5)",
+        ],
+        x=MATRIX,
+    ),
+    *each(
+        [f"z = x * 1; z.{name}_(); z" for name in ("sqrt", "log", "reciprocal", "square", "sin", "erf", "floor")],
+        x=floats(5, low=0.2),
+    ),
+    *each(
+        [
+            f"z = x * 1; z.{update}; z"
+            for update in ("lerp_(y, 0.3)", "pow_(y)", "atan2_(y)", "clamp_min_(y)", "gt_(y)")
+        ],
+        x=floats(2, 3, low=0.2),
+        y=floats(3, low=0.2),
+    ),
+]
+
+FAR_ENDS = [
+    *each(
+        ["x.floor_divide(y), x % y, x.fmod(y)", "x * y, x - y, x.abs()"],
+        "int32 limits",
+        x=given([[-(2**31) + 1], [2**31 - 1]], "int32"),
+        y=given([-1, 1, 2**31 - 1], "int32"),
+    ),
+    *each(
+        ["x.floor_divide(y)", "x % y", "x.div(y, rounding_mode='trunc')"],
+        "inexact",
+        x=given([1, -1, 0.3, 1e10, -1e-10], "float32", grad=False),
+        y=given([[0.1], [-0.1], [3]], "float32", grad=False),
+    ),
+    *each(
+        ["x.div(y, rounding_mode='floor')", "x.div(y, rounding_mode='trunc')"],
+        "gradient",
+        x=MATRIX,
+        y=floats(4, low=0.3),
+    ),
+    *each(
+        ["1 / x.abs()", "1 / -x", "1 / (x * -1)", "1 / x.round()", "1 / x.ceil()", "x.atan2(x * 0 - 1)"],
+        "signed zeros",
+        x=given([0.0, -0.0, -0.3], grad=False),
+    ),
+    *each(
+        ["x.sin()", "x.cos()", "x.tan()", "x.round()", "x.floor()", "x % 3"],
+        "large",
+        x=given([1e4, -123456.5, 8388607.5, 1e10, -3e20], grad=False),
+    ),
+    *each(methods("exp sinh cosh expm1"), "near overflow", x=given([88.5, 89, 89.3, 95, -89], grad=False)),
+    *each(
+        [
+            *methods("exp tanh sigmoid relu abs sqrt log"),
+            "F.gelu(x)",
+            "F.silu(x)",
+            "F.elu(x)",
+            "F.softplus(x)",
+            "F.leaky_relu(x)",
+            "x * x",
+            "1 / x",
+        ],
+        "gradient at infinity",
+        x=given([INF, -INF, NAN]),
+    ),
+    *each(
+        ["x.sum(1)", "x.amax(1)", "x.argmax(1)", "x.argmin(0)", "x.max()", "x.relu()", "x.clamp(0, 1)"],
+        "NaN far in",
+        x=given(
+            [[NAN if (i, j) in ((0, 40), (1, 66)) else (i + j * 7) % 11 for j in range(67)] for i in range(3)],
+            grad=False,
+        ),
+    ),
+    *each(
+        ["x.argmax()", "x.argmax(1)", "x.argmin(0)", "x.amax(1)"], "many ties", x=ints(70, 530, high=9, dtype="real")
+    ),
+    *each(["x.max()", "x.amax(0)", "x.max(0)"], "gradient at NaN", x=given([1, NAN, 3, NAN])),
+    *each(["x.norm()", "x.var()", "x.mean()"], "huge", x=given([1e18, -1e18, 3e17], grad=False)),
+    *(
+        translated(
+            "x + y, x * y, x / y, x * 0.1, x.gt(y), x.amax(0), x.var(), x.norm()",
+            t,
+            x=floats(19, dtype=t, grad=False),
+            y=floats(19, low=0.3, dtype=t, grad=False),
+        )
+        for t in TYPES[6:8]
+    ),
+    translated(
+        "(x * y).sum(0) + x.mean(0)", "float16 gradients", x=floats(9, 4, dtype="float16"), y=floats(4, dtype="float16")
+    ),
+    translated(
+        "x + y, (x * y).sum([1, 3, 6])",
+        "eight dimensions",
+        x=floats(2, 1, 2, 1, 2, 3, 1, 2),
+        y=floats(3, 1, 2, 1, 1, 2, 2),
+    ),
+]
+
+# Where dlrun differs on purpose, the PyTorch side spells out what it does instead.
+DIFFERENCES = [
+    case(
+        "a number is not wrapped to the type it is compared with",
+        "x.long().gt(300), x.long().eq(-1)",
+        "x:gt(300), x:eq(-1)",
+        x=BYTES,
+    ),
+    case("numbers alone are float32", "torch.where(m, 1.0, 2.0)", "dl.where(m, 1, 2)", m=bools(5)),
+    case("a whole number is an integer", "x * 2", "x * 2.0", x=SIGNED),
+]
+
+CASES = [*CONVENIENCES, *FAR_ENDS, *DIFFERENCES, *ELEMENTWISE, *BINARY, *PROMOTION, *REDUCTIONS, *VIEWS, *IN_PLACE]

@@ -1,31 +1,12 @@
 --- Ranges, joining, indexing and sorting.
 local Tensor = require("dl.tensor")
+local define = require("dl.define")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local native = require("dl.native")
 local op = require("dl.signature")
 
 local C, call, call_pair = native.C, native.call, native.call_pair
-
---- Defines a function that is also a method.
----@param signature string
----@param body function
-local function define(signature, body)
-  local name = signature:match("^[%w_]+")
-  dl[name] = op(signature, body)
-  Tensor[name] = dl[name]
-end
-
---- Defines the method NAME_, which returns the very object that it was called on.
----@param signature string
----@param body function
-local function define_in_place(signature, body)
-  local write = op(signature, body)
-  Tensor[signature:match("^[%w_]+")] = function(self, ...)
-    write(self, ...)
-    return self
-  end
-end
 
 ---@param name string
 ---@param x ffi.cdata*
@@ -41,11 +22,11 @@ end
 
 -- Ranges
 
-local FACTORY_OPTIONS = "dtype: dtype?, requires_grad: bool = false"
+local FACTORY_OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
 
----@param x table
+---@param x dl.Tensor
 ---@param requires_grad boolean
----@return table
+---@return dl.Tensor
 local function made(x, requires_grad)
   return requires_grad and x:requires_grad_() or x
 end
@@ -81,7 +62,7 @@ for _, name in ipairs({ "cat", "stack" }) do
     end
     for k = 1, table.maxn(tensors) do
       if not dl.is_tensor(tensors[k]) then
-        errors.raise("%s: expected a list of tensors, but entry %d is a %s", name, k, type(tensors[k]))
+        errors.raise("%s: expected a list of tensors, but entry %d is %s", name, k, native.describe(tensors[k]))
       end
     end
     local pointers, count = native.pointers(tensors)
@@ -93,8 +74,8 @@ local MOST_PIECES = 2 ^ 20
 
 ---@param name string
 ---@param count integer
----@param piece fun(k: integer): table counts from 0
----@return table[]
+---@param piece fun(k: integer): dl.Tensor counts from 0
+---@return dl.Tensor[]
 local function pieces(name, count, piece)
   if count > MOST_PIECES then errors.raise("%s: gives at most %d tensors, not %.0f", name, MOST_PIECES, count) end
   local list = {}
@@ -107,7 +88,7 @@ end
 ---@param dim integer
 ---@param length integer of each piece but the last
 ---@param count_if_empty integer
----@return table[]
+---@return dl.Tensor[]
 local function split_evenly(name, x, dim, length, count_if_empty)
   local size = size_along(name, x, dim)
   return pieces(name, size == 0 and count_if_empty or math.ceil(size / length), function(k)
@@ -132,28 +113,23 @@ local split_by_list = op("split(input: tensor, split_size: ints, dim: int = 0)",
 end)
 
 --- One size means pieces of that size, whereas a list of one size means one piece.
----@param x table
+---@param x dl.Tensor
 ---@param sizes integer|integer[]|table
----@return table[]
+---@return dl.Tensor[]
 function dl.split(x, sizes, ...)
   local is_list = type(sizes) == "table" and (sizes[1] or type(rawget(sizes, "split_size")) == "table")
   return (is_list and split_by_list or split_by_size)(x, sizes, ...)
 end
 Tensor.split = dl.split
 
-define("chunk(input: tensor, chunks: int, dim: int = 0)", function(x, chunks, dim)
+define.both("chunk(input: tensor, chunks: int, dim: int = 0)", function(x, chunks, dim)
   if chunks < 1 then errors.raise("chunk: chunks must be positive, but is %.0f", chunks) end
   return split_evenly("chunk", x, dim, math.ceil(size_along("chunk", x, dim) / chunks), chunks)
 end)
 
----@param x ffi.cdata*
----@param dim integer
----@return table[]
-local function unbind(x, dim)
+define.both("unbind(input: tensor, dim: int = 0)", function(x, dim)
   return pieces("unbind", size_along("unbind", x, dim), function(k) return call(C.dlr_select, x, dim, k) end)
-end
-
-define("unbind(input: tensor, dim: int = 0)", unbind)
+end)
 
 -- Rearranging
 
@@ -164,36 +140,34 @@ local PAD_MODES = {
   circular = C.DLR_PAD_CIRCULAR,
 }
 
-define("pad(input: tensor, pad: ints, mode: string?, value: number = 0)", function(x, pad, mode, value)
+define.both("pad(input: tensor, pad: ints, mode: string?, value: number = 0)", function(x, pad, mode, value)
   local code = PAD_MODES[mode or "constant"]
   if not code then errors.raise('pad: mode must be "constant", "reflect", "replicate" or "circular", not %q', mode) end
   local amounts, count = native.sizes(pad)
   return call(C.dlr_pad, x, amounts, count, code, value)
 end)
 
-define("flip(input: tensor, dims: ints)", function(x, dims) return call(C.dlr_flip, x, native.sizes(dims)) end)
-
-define("roll(input: tensor, shifts: ints, dims: ints?)", function(x, shifts, dims)
-  if dims and #dims ~= #shifts then errors.raise("roll: got %d shifts for %d dims", #shifts, #dims) end
-  -- native.sizes() may reuse its array, so both lists go into one.
-  local both = {}
-  for k, shift in ipairs(shifts) do both[k], both[#shifts + k] = shift, dims and dims[k] or 0 end
-  local array = native.sizes(both)
-  return call(C.dlr_roll, x, array, dims and array + #shifts, #shifts)
+define.both("flip(input: tensor, dims: sizes)", function(x, dims)
+  return call(C.dlr_flip, x, native.sizes(dims))
 end)
 
-Tensor["repeat"] = op("repeat(input: tensor, repeats: ints)", function(x, repeats)
+define.both("roll(input: tensor, shifts: ints, dims: ints?)", function(x, shifts, dims)
+  if dims and #dims ~= #shifts then errors.raise("roll: got %d shifts for %d dims", #shifts, #dims) end
+  return call(C.dlr_roll, x, native.sizes(shifts), native.sizes(dims), #shifts)
+end)
+
+Tensor["repeat"] = op("repeat(input: tensor, repeats: sizes)", function(x, repeats)
   return call(C.dlr_repeat, x, native.sizes(repeats))
 end)
 
-define("tile(input: tensor, dims: ints)", function(x, counts)
+define.both("tile(input: tensor, dims: sizes)", function(x, counts)
   local repeats = {}
   for _ = #counts + 1, C.dlr_ndim(x) do repeats[#repeats + 1] = 1 end
   for _, count in ipairs(counts) do repeats[#repeats + 1] = count end
   return call(C.dlr_repeat, x, native.sizes(repeats))
 end)
 
-define("repeat_interleave(input: tensor, repeats: value, dim: int?)", function(x, repeats, dim)
+define.both("repeat_interleave(input: tensor, repeats: value, dim: int?)", function(x, repeats, dim)
   if dim then return call(C.dlr_repeat_interleave, x, repeats, dim) end
   return call(function(ctx) return C.dlr_repeat_interleave(ctx, C.dlr_flatten(ctx, x, 0, -1), repeats, 0) end)
 end)
@@ -205,9 +179,9 @@ end)
 local function bind(names, parameters, writes)
   for name in names:gmatch("%S+") do
     local plain, in_place = C["dlr_" .. name], writes and C["dlr_" .. name .. "_"]
-    define(("%s(input: tensor, %s)"):format(name, parameters), function(...) return call(plain, ...) end)
+    define.both(("%s(input: tensor, %s)"):format(name, parameters), function(...) return call(plain, ...) end)
     if writes then
-      define_in_place(("%s_(input: tensor, %s)"):format(name, parameters), function(...) native.run(in_place, ...) end)
+      define.in_place(("%s_(input: tensor, %s)"):format(name, parameters), function(...) native.run(in_place, ...) end)
     end
   end
 end
@@ -236,10 +210,10 @@ local function scaling_source(add, invoke)
 end
 
 local INDEX_ADD = "(input: tensor, dim: int, index: tensor, source: tensor, alpha: number = 1)"
-define("index_add" .. INDEX_ADD, scaling_source(C.dlr_index_add, call))
-define_in_place("index_add_" .. INDEX_ADD, scaling_source(C.dlr_index_add_, native.run))
+define.both("index_add" .. INDEX_ADD, scaling_source(C.dlr_index_add, call))
+define.in_place("index_add_" .. INDEX_ADD, scaling_source(C.dlr_index_add_, native.run))
 
-define("nonzero(input: tensor, as_tuple: bool = false)", function(x, as_tuple)
+define.both("nonzero(input: tensor, as_tuple: bool = false)", function(x, as_tuple)
   if not as_tuple then return call(C.dlr_nonzero, x) end
   local is_scalar = C.dlr_ndim(x) == 0
   return call(function(ctx) return C.dlr_nonzero(ctx, is_scalar and C.dlr_unsqueeze(ctx, x, 0) or x) end):unbind(1)
@@ -247,24 +221,27 @@ end)
 
 -- Order. Sorting is always stable and topk always sorted, which satisfies either value of those options.
 
-define("sort(input: tensor, dim: int = -1, descending: bool = false, stable: bool?)", function(x, dim, descending)
+local SORT = "(input: tensor, dim: int = -1, descending: bool = false, stable: bool?)"
+local TOPK = "(input: tensor, k: int, dim: int = -1, largest: bool = true, sorted: bool?)"
+
+define.both("sort" .. SORT, function(x, dim, descending)
   return call_pair(C.dlr_sort, x, dim, descending)
 end)
 
-define("argsort(input: tensor, dim: int = -1, descending: bool = false, stable: bool?)", function(x, dim, descending)
+define.both("argsort" .. SORT, function(x, dim, descending)
   return call(C.dlr_argsort, x, dim, descending)
 end)
 
-define("topk(input: tensor, k: int, dim: int = -1, largest: bool = true, sorted: bool?)", function(x, k, dim, largest)
+define.both("topk" .. TOPK, function(x, k, dim, largest)
   return call_pair(C.dlr_topk, x, k, dim, largest)
 end)
 
-define("median(input: tensor, dim: int?, keepdim: bool = false)", function(x, dim, keepdim)
+define.both("median(input: tensor, dim: int?, keepdim: bool = false)", function(x, dim, keepdim)
   if not dim then return call(C.dlr_median_all, x) end
   return call_pair(C.dlr_median, x, dim, keepdim)
 end)
 
-define("cumsum(input: tensor, dim: int, dtype: dtype?)", function(x, dim, dtype)
+define.both("cumsum(input: tensor, dim: int, dtype: dtype?)", function(x, dim, dtype)
   if not dtype then return call(C.dlr_cumsum, x, dim) end
   return call(function(ctx) return C.dlr_cast(ctx, C.dlr_cumsum(ctx, C.dlr_cast(ctx, x, dtype), dim), dtype) end)
 end)

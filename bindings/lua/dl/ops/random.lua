@@ -1,5 +1,5 @@
 --- Random tensors and the generator's state.
-local Tensor = require("dl.tensor")
+local define = require("dl.define")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
@@ -26,7 +26,7 @@ function dl.initial_seed()
   return tonumber(ffi.cast("int64_t", generator_state()[0])) --[[@as integer]]
 end
 
----@return table state an int64 tensor for dl.set_rng_state
+---@return dl.Tensor state an int64 tensor for dl.set_rng_state
 function dl.get_rng_state()
   return call(C.dlr_from_data, C.DLR_INT64, ffi.new("int64_t[1]", 2), 1, generator_state())
 end
@@ -48,25 +48,21 @@ for name, parameters in pairs({
   bernoulli_ = "p: number = 0.5",
 }) do
   local fill = C["dlr_" .. name]
-  local write = op(("%s(input: tensor, %s)"):format(name, parameters), function(...) native.run(fill, ...) end)
-  Tensor[name] = function(self, ...)
-    write(self, ...)
-    return self
-  end
+  define.in_place(("%s(input: tensor, %s)"):format(name, parameters), function(...) native.run(fill, ...) end)
 end
 
 -- New tensors
 
-local OPTIONS = "dtype: dtype?, requires_grad: bool = false"
+local OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
 
 --- Fills the new tensor `x` by a C function with two parameters.
 ---@param name string
----@param x table
+---@param x dl.Tensor
 ---@param requires_grad boolean
 ---@param fill function
 ---@param first number
 ---@param second number
----@return table
+---@return dl.Tensor
 local function filled(name, x, requires_grad, fill, first, second)
   if fill ~= C.dlr_random_ and not x:dtype():find("float") then
     errors.raise("%s: expected a floating-point type, but got %s; dl.randint gives whole numbers", name, x:dtype())
@@ -77,16 +73,16 @@ end
 
 ---@param size integer[]
 ---@param dtype any
----@return table
+---@return dl.Tensor
 local function empty(size, dtype) return call(C.dlr_empty, dtype or C.DLR_FLOAT32, native.sizes(size)) end
 
 ---@param like ffi.cdata*
 ---@param dtype any
----@return table
+---@return dl.Tensor
 local function zeros_like(like, dtype) return call(C.dlr_full_like, like, dtype or C.dlr_dtype_of(like), 0) end
 
 for name, fill in pairs({ rand = C.dlr_uniform_, randn = C.dlr_normal_ }) do
-  dl[name] = op(("%s(size: ints, %s)"):format(name, OPTIONS), function(size, dtype, requires_grad)
+  dl[name] = op(("%s(size: sizes, %s)"):format(name, OPTIONS), function(size, dtype, requires_grad)
     return filled(name, empty(size, dtype), requires_grad, fill, 0, 1)
   end)
   dl[name .. "_like"] = op(("%s_like(input: tensor, %s)"):format(name, OPTIONS), function(like, dtype, requires_grad)
@@ -102,7 +98,7 @@ local randint = op(
 )
 
 --- randint([low,] high, size)
----@return table
+---@return dl.Tensor
 function dl.randint(...)
   local first, second = ...
   if type(first) == "number" and type(second) == "table" and not rawget(second, "high") then return randint(0, ...) end
@@ -117,7 +113,7 @@ dl.randint_like = op(
   end
 )
 
-dl.randperm = op("randperm(n: int, dtype: dtype?)", function(count, dtype)
+dl.randperm = op("randperm(n: int, dtype: dtype?, device: device?)", function(count, dtype)
   local order = call(C.dlr_randperm, count)
   return dtype and call(C.dlr_cast, native.pointer(order), dtype) or order
 end)
@@ -134,18 +130,16 @@ local normal_of_tensors = op("normal(mean: value, std: value)", function(mean, s
 end)
 
 --- normal(mean, std, size) for numbers, or normal(mean, std = 1) if either is a tensor.
----@param mean number|table
----@param std? number|table
----@return table
+---@param mean number|dl.Tensor
+---@param std? number|dl.Tensor
+---@return dl.Tensor
 function dl.normal(mean, std, ...)
   if dl.is_tensor(mean) or dl.is_tensor(std) then return normal_of_tensors(mean, std or 1, ...) end
   return normal_of_size(mean, std, ...)
 end
 
-dl.bernoulli = op("bernoulli(input: tensor)", function(probabilities) return call(C.dlr_bernoulli, probabilities) end)
-Tensor.bernoulli = dl.bernoulli
+define.both("bernoulli(input: tensor)", function(probabilities) return call(C.dlr_bernoulli, probabilities) end)
 
-dl.multinomial = op("multinomial(input: tensor, num_samples: int, replacement: bool = false)", function(...)
+define.both("multinomial(input: tensor, num_samples: int, replacement: bool = false)", function(...)
   return call(C.dlr_multinomial, ...)
 end)
-Tensor.multinomial = dl.multinomial

@@ -43,22 +43,23 @@ local function lay_out(source, layout, number)
   if #shape >= 2 and (layout == "permuted" or layout == "gaps") then
     table.insert(order, table.remove(order, #shape == 2 and 1 or 2))
   end
-  local sizes, back = { 2 }, {}
+  local sizes, back = {}, {}
   for place, d in ipairs(order) do
     local stretched = layout == "steps" and place == #shape
-    sizes[place + 1] = stretched and 2 * shape[d] + 1 or shape[d] + (layout == "gaps" and 1 or 0)
+    sizes[place] = stretched and 2 * shape[d] + 1 or shape[d] + (layout == "gaps" and 1 or 0)
     back[d] = place - 1
   end
   local x
   if layout == "gaps" or layout == "steps" then
-    x = dl.full(sizes, dtype:find("float") and 0 / 0 or 101, { dtype = dtype }):select(0, 1)
+    x = dl.full(#shape > 0 and sizes or { 2 }, dtype:find("float") and 0 / 0 or 101, { dtype = dtype })
+    x = #shape > 0 and x or x:select(0, 1)
     for place, d in ipairs(order) do
-      if sizes[place + 1] > shape[d] then
-        x = x:slice(place - 1, 1, sizes[place + 1], layout == "steps" and 2 or 1)
+      if sizes[place] > shape[d] then
+        x = x:slice(place - 1, 1, sizes[place], layout == "steps" and 2 or 1)
       end
     end
   else
-    x = dl.zeros({ unpack(sizes, 2) }, { dtype = dtype })
+    x = dl.zeros(sizes, { dtype = dtype })
   end
   if #shape >= 2 then
     x = x:permute(back)

@@ -45,6 +45,14 @@ static int64_t integer_operand(const dlr_instr *instr, int k, int64_t i) {
                         : dlr_real_to_integer(instr->numbers.num[k]);
 }
 
+static double real_result(const dlr_instr *instr, int64_t i) {
+    dlr_function function = (dlr_function)instr->attr[0];
+    double a = real_operand(instr, 0, i), b = real_operand(instr, 1, i);
+    /* Here the quotient's rounding shows in the result: 1 / 0.1f is 10 in float32, but below it in double. */
+    if (function == DLR_FUNCTION_TRUNC_DIVIDE && instr->attr[1] == DLR_FLOAT32) return trunc((float)(a / b));
+    return real_function(function, a, b, real_operand(instr, 2, i));
+}
+
 static void pointwise(const dlr_instr *instr, dlr_cpu_job *job) {
     const dlr_view *y = instr->out[0];
     dlr_function function = (dlr_function)instr->attr[0];
@@ -55,9 +63,7 @@ static void pointwise(const dlr_instr *instr, dlr_cpu_job *job) {
                           integer_function(function, integer_operand(instr, 0, i), integer_operand(instr, 1, i),
                                            integer_operand(instr, 2, i)));
         else
-            dlr_store(y, dlr_offset_of(y, i),
-                      real_function(function, real_operand(instr, 0, i), real_operand(instr, 1, i),
-                                    real_operand(instr, 2, i)));
+            dlr_store(y, dlr_offset_of(y, i), real_result(instr, i));
     }
 }
 

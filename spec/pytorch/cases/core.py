@@ -342,7 +342,6 @@ FAR_ENDS = [
             *methods("exp tanh sigmoid relu abs sqrt log"),
             "F.gelu(x)",
             "F.silu(x)",
-            "F.elu(x)",
             "F.softplus(x)",
             "F.leaky_relu(x)",
             "x * x",
@@ -362,7 +361,9 @@ FAR_ENDS = [
     *each(
         ["x.argmax()", "x.argmax(1)", "x.argmin(0)", "x.amax(1)"], "many ties", x=ints(70, 530, high=9, dtype="real")
     ),
-    *each(["x.max()", "x.amax(0)", "x.max(0)"], "gradient at NaN", x=given([1, NAN, 3, NAN])),
+    # At NaN, PyTorch's own scalar and vector loops give ELU different gradients.
+    translated("F.elu(x)", "gradient at infinity", x=given([INF, -INF])),
+    *each(["x.max()", "x.max(0)"], "gradient at NaN", x=given([1, NAN, 3, NAN])),
     *each(["x.norm()", "x.var()", "x.mean()"], "huge", x=given([1e18, -1e18, 3e17], grad=False)),
     *(
         translated(
@@ -392,6 +393,7 @@ DIFFERENCES = [
         "x:gt(300), x:eq(-1)",
         x=BYTES,
     ),
+    case("amax gives its gradient to the NaNs, as max does", "x.max()", "x:amax(0)", x=given([1, NAN, 3, NAN])),
     case("numbers alone are float32", "torch.where(m, 1.0, 2.0)", "dl.where(m, 1, 2)", m=bools(5)),
     case("a whole number is an integer", "x * 2", "x * 2.0", x=SIGNED),
 ]

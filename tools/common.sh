@@ -30,7 +30,7 @@ logged() {
   local log=$1
   shift
   "$@" >"$log" 2>&1 9>&- && return
-  tail -n 60 "$log" >&2
+  grep -vE '^\[ *[0-9]+(/[0-9]+|%)\] ' "$log" | tail -n 60 >&2 # without the build tool's progress lines
   say "the whole log is in $log"
   return 1
 }

@@ -21,7 +21,7 @@ return function(options)
   local function on_exit()
     local reasons, counts = {}, {}
     for _, skipped in ipairs(handler.pendings) do
-      local reason = text_of(skipped.message or skipped.name)
+      local reason = text_of(skipped.message or skipped.name):gsub("^%S+:%d+: ", "")
       if not counts[reason] then reasons[#reasons + 1] = reason end
       counts[reason] = (counts[reason] or 0) + 1
     end

@@ -74,6 +74,7 @@ describe("random tensors", function()
 
   it("give every permutation its share", function()
     assert.same(dl.arange(1000):tolist(), dl.randperm(1000):sort():tolist())
+    assert.equal(255, dl.randperm(256, { dtype = "uint8" }):max():item())
     assert.same({}, dl.randperm(0):tolist())
     local draws = {}
     for k = 1, 1200 do draws[k] = dl.randperm(3) end
@@ -144,6 +145,7 @@ describe("random tensors", function()
     raises(function() dl.randint(3, 3, { 2 }) end, "randint", "3 and 3")
     raises(function() dl.randint(300, { 2 }, { dtype = "uint8" }) end, "randint", "uint8")
     raises(function() dl.randperm(-1) end, "randperm", "-1")
+    raises(function() dl.randperm(257, { dtype = "uint8" }) end, "uint8 cannot hold", "257")
     raises(function() dl.multinomial(x, 1, true) end, "0 positive weights")
     raises(function() dl.multinomial(x + 1, 4) end, "4 without replacement")
     raises(function() dl.multinomial(x - 1, 1) end, "not negative")

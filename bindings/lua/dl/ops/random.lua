@@ -115,7 +115,12 @@ dl.randint_like = op(
 
 dl.randperm = op("randperm(n: int, dtype: dtype?, device: device?)", function(count, dtype)
   local order = call(C.dlr_randperm, count)
-  return dtype and call(C.dlr_cast, native.pointer(order), dtype) or order
+  if not dtype then return order end
+  local converted = call(C.dlr_cast, native.pointer(order), dtype)
+  if not converted:long():equal(order) then
+    errors.raise("randperm: %s cannot hold all numbers below %.0f", converted:dtype(), count)
+  end
+  return converted
 end)
 
 local normal_of_size = op(

@@ -9,7 +9,8 @@ local function build(name)
 end
 
 describe("dl.models", function()
-  local counts = { okamura = 116954, cloudunet = 1863553, encoderdecoder = 851065, dncnn = 112704, dncnn_mod = 10513828 }
+  local counts = { okamura = 116954, cloudunet = 1863553, encoderdecoder = 851065, dncnn = 112704,
+    dncnn_mod = 10513828 }
 
   for _, record in ipairs(support.recorded("models")) do
     it(record.name .. " has PyTorch's keys and outputs", function()
@@ -29,6 +30,8 @@ describe("dl.models", function()
   it("suggests the nearest name", function()
     assert_raises(function() return dl.models.okamuro end, "okamuro", "'okamura'")
     assert_raises(function() dl.models.cloudunet({ dropuot = 0 }) end, "'dropout'")
+    assert_raises(function() return dl.models.resnet end, "there are cloudunet, dncnn, dncnn_mod, encoderdecoder, okam")
+    assert_raises(function() dl.models.okamura({ dropout = 0 }) end, "no arguments, got the option 'dropout'")
   end)
 
   it("runs cloudunet on any size, with dropout only in training", function()

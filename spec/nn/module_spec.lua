@@ -75,7 +75,8 @@ describe("a module's parts", function()
         block.offset, block.memory, block.pair = dl.ones({ 2 }) * 2, dl.ones({ 2 }) * 3, { dl.ones({ 1 }) * 4 }
       end)
       collectgarbage()
-      assert.same({ { 2, 2 }, { 3, 3 }, { 4 } }, { block.offset:tolist(), block.memory:tolist(), block.pair[1]:tolist() })
+      assert.same({ { 2, 2 }, { 3, 3 }, { 4 } },
+        { block.offset:tolist(), block.memory:tolist(), block.pair[1]:tolist() })
       assert.same({ 1, 2 }, block(dl.ones({ 1, 2 })):shape())
     end
   end)
@@ -130,7 +131,7 @@ describe("a module", function()
     assert.same({ true, false }, { bias.requires_grad, block.scale.requires_grad })
     optimizer:step()
     assert.same({ -2.5, -2.5 }, block.second.bias:tolist())
-    assert.equal("float64", block:to("cpu").scale:dtype())
+    assert.equal("float64", block:to("cpu"):cpu().scale:dtype())
     assert_raises(function() block:to("int32") end, "floating-point", "int32")
   end)
 

@@ -183,6 +183,7 @@ describe("an optimiser", function()
       { "Adadelta(p, { rho = 2 })", "rho must be in [0, 1]" },
       { "RMSProp(p)", "'RMSprop'" },
       { "SGD(p).step()", "colon" },
+      { "SGD(p).state_dict()", "colon" },
     }) do
       assert_raises(function() support.evaluate(case[1], optim, { p = p }) end, unpack(case, 2))
     end

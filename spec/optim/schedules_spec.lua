@@ -79,6 +79,7 @@ describe("schedules", function()
       { "StepLR(3)", "expected an optimiser" },
       { "StepLR(o, 1):step(0.5)", "takes no argument" },
       { "StepLR(o, 1).step()", "colon" },
+      { "ReduceLROnPlateau(o).step(1)", "colon" },
       { "StepLR(o, 1):load_state_dict(LinearLR(o):state_dict())", "that of a LinearLR" },
       { "StepLR(o, 1):load_state_dict({ kind = 'StepLR', _last_lr = { 1 } })", "_last_lr must be a list of 2" },
       { "LinearLR(o, 0)", "start_factor must be in (0, 1]" },

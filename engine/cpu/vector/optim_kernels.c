@@ -1,6 +1,6 @@
 /* The optimisers' updates for dense operands that share one memory order. The formulas are in kernels/optim.h. */
 #include "convert.h"
-#include "cpu/vector/simd.h"
+#include "cpu/vector/lanes.h"
 
 /* A task is a few microseconds of work. Half-precision weights pass through float32 a block at a time. */
 enum { TASK_SIZE = 8192, HALF_BLOCK = 512 };
@@ -42,41 +42,34 @@ DLR_INLINE vfloat square_root(vfloat value) {
     return value;
 }
 
-DLR_INLINE vfloat load(const float *from, int64_t lanes) {
-    return lanes == DLR_LANES ? v_load(from) : v_load_some(from, lanes);
-}
-
 DLR_INLINE vfloat store(float *to, vfloat value, int64_t lanes) {
-    if (lanes == DLR_LANES)
-        v_store(to, value);
-    else
-        v_store_some(to, value, lanes);
+    v_write(to, value, lanes);
     return value;
 }
 
 DLR_INLINE vfloat average_square(const factors *f, float *average, vfloat g, int64_t lanes) {
-    return store(average, f->keep * load(average, lanes) + f->fresh * g * g, lanes);
+    return store(average, f->keep * v_read(average, lanes) + f->fresh * g * g, lanes);
 }
 
 DLR_INLINE vfloat move_towards(float *average, vfloat g, float weight, int64_t lanes) {
-    vfloat old = load(average, lanes);
+    vfloat old = v_read(average, lanes);
     return store(average, old + weight * (g - old), lanes);
 }
 
 /* Updates `lanes` elements from position `i` on. `kernel` is a constant wherever this is inlined. */
 DLR_INLINE void update_lanes(dlr_kernel kernel, const factors *f, const span *s, int64_t i, int64_t lanes) {
-    vfloat w = load(s->out[0] + i, lanes), g = f->sign * load(s->gradient + i, lanes);
+    vfloat w = v_read(s->out[0] + i, lanes), g = f->sign * v_read(s->gradient + i, lanes);
     if (f->decay != 0) g += f->decay * w;
 
     if (kernel == DLR_KERNEL_SGD) {
         if (s->out[1]) {
-            vfloat buffer = store(s->out[1] + i, f->momentum * load(s->out[1] + i, lanes) + f->intake * g, lanes);
+            vfloat buffer = store(s->out[1] + i, f->momentum * v_read(s->out[1] + i, lanes) + f->intake * g, lanes);
             g = f->nesterov ? g + f->momentum * buffer : buffer;
         }
     } else if (kernel == DLR_KERNEL_ADAM) {
         vfloat square = average_square(f, s->out[1] + i, g, lanes);
         if (s->out[3]) {
-            vfloat top = load(s->out[3] + i, lanes);
+            vfloat top = v_read(s->out[3] + i, lanes);
             square = store(s->out[3] + i, v_select(top > square, top, square), lanes);
         }
         g = move_towards(s->out[2] + i, g, f->intake, lanes) / (f->correction * square_root(square) + f->epsilon);
@@ -88,19 +81,17 @@ DLR_INLINE void update_lanes(dlr_kernel kernel, const factors *f, const span *s,
             square = v_relu(square - mean * mean);
         }
         g /= square_root(square) + f->epsilon;
-        if (s->out[2]) g = store(s->out[2] + i, f->momentum * load(s->out[2] + i, lanes) + g, lanes);
+        if (s->out[2]) g = store(s->out[2] + i, f->momentum * v_read(s->out[2] + i, lanes) + g, lanes);
     } else {
         vfloat square = average_square(f, s->out[1] + i, g, lanes);
-        g *= square_root((load(s->out[2] + i, lanes) + f->epsilon) / (square + f->epsilon));
+        g *= square_root((v_read(s->out[2] + i, lanes) + f->epsilon) / (square + f->epsilon));
         average_square(f, s->out[2] + i, g, lanes);
     }
     store(s->out[0] + i, w - f->rate * g, lanes);
 }
 
 DLR_INLINE void update_all(dlr_kernel kernel, const factors *f, const span *s) {
-    int64_t i = 0;
-    for (; i + DLR_LANES <= s->count; i += DLR_LANES) update_lanes(kernel, f, s, i, DLR_LANES);
-    if (i < s->count) update_lanes(kernel, f, s, i, s->count - i);
+    DLR_FOR_VECTORS(i, lanes, s->count, update_lanes(kernel, f, s, i, lanes););
 }
 
 /* Never inlined, so that no arithmetic can move across a change of the floating-point mode. */

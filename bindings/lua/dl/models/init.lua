@@ -2,10 +2,11 @@
 local catalogue = require("dl.nn.catalogue")
 
 ---@type table<string, any>
-local models = { names = { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
+local models, names = {}, { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" }
 
-for _, name in ipairs(models.names) do
+for _, name in ipairs(names) do
   models[name] = require("dl.models." .. name)
 end
 
-return catalogue("dl.models", models)
+models.names = names
+return catalogue("dl.models", models, names)

@@ -5,11 +5,12 @@ local state = require("dl.nn.state")
 ---@generic T: table
 ---@param title string such as "dl.nn"
 ---@param entries T
+---@param names? string[] those to suggest, if not all
 ---@return T
-return function(title, entries)
+return function(title, entries, names)
   return setmetatable(entries, {
     __index = function(_, name)
-      state.raise_unknown(title .. " has no", name, errors.names_in(entries))
+      state.raise_unknown(title .. " has no", name, names or errors.names_in(entries))
     end,
   })
 end

@@ -117,9 +117,8 @@ end)
 ---@return any
 return function(name, parent)
   if type(name) ~= "string" then errors.raise("nn.module: expected a name, got %s", parts.describe(name)) end
-  parent = parent or Module
-  if type(parent) ~= "table" or parts.is_module(parent) or not parent.named_modules then
+  if parent ~= nil and (type(parent) ~= "table" or parts.is_module(parent) or not parent.named_modules) then
     errors.raise("nn.module: expected a class of modules as the parent, got %s", parts.describe(parent))
   end
-  return setmetatable({ class_name = name }, { __index = parent, __call = instantiate })
+  return setmetatable({ class_name = name }, { __index = parent or Module, __call = instantiate })
 end

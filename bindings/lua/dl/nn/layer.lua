@@ -26,7 +26,9 @@ local function resolver(signature)
   if signature:find(":") then return op(signature, function(...) return { ... } end) end
   return function(first)
     if first ~= nil and not (parts.is_plain_table(first) and next(first) == nil) then
-      errors.raise("%s: takes no arguments, got %s", signature:match("^[%w_]+"), parts.describe(first))
+      local option = parts.is_plain_table(first) and errors.names_in(first)[1]
+      errors.raise("%s: takes no arguments, got %s", signature:match("^[%w_]+"),
+        option and ("the option '%s'"):format(option) or parts.describe(first))
     end
     return {}
   end

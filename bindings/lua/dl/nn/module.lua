@@ -196,10 +196,10 @@ function Module:to(...)
   return self
 end
 
-for method, dtype in pairs({ float = "float32", double = "float64", half = "float16", bfloat16 = "bfloat16" }) do
+for _, method in ipairs({ "float", "double", "half", "bfloat16", "cpu", "cuda" }) do
   Module[method] = function(self)
     check_self(self, method)
-    return self:to(dtype)
+    return self:to(method)
   end
 end
 

@@ -64,7 +64,7 @@ local function define_batch_norm(name, shapes, fewest, most)
     elseif not (mean and self.track_running_stats) then
       return dl.batch_norm(x, nil, nil, self.weight, self.bias, true, 0, self.eps)
     end
-    local momentum = self.momentum or 1 / (count:item() + 1)
+    local momentum = self.momentum or (1 / (count:item() + 1))
     local y = dl.batch_norm(x, mean, variance, self.weight, self.bias, true, momentum, self.eps)
     count:add_(1) -- afterwards, so that a refused batch is not counted
     return y

@@ -15,13 +15,15 @@ function state.shape_text(x)
   return "[" .. table.concat(x:shape(), ", ") .. "]"
 end
 
---- Raises "`problem` 'word'", with the nearest of `known`.
+--- Raises "`problem` 'word'", with the nearest of `known`, or else all of them if they are few.
 ---@param problem string
 ---@param word any
 ---@param known string[]
 ---@return any
 function state.raise_unknown(problem, word, known)
-  errors.raise("%s '%s'%s", problem, tostring(word), errors.suggest(tostring(word), known))
+  local hint = errors.suggest(tostring(word), known)
+  if hint == "" and #known <= 15 then hint = "; there are " .. table.concat(known, ", ") end
+  errors.raise("%s '%s'%s", problem, tostring(word), hint)
 end
 
 ---@param caller string

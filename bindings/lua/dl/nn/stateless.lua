@@ -67,13 +67,14 @@ for _, axes in ipairs({ "1d", "2d" }) do
   local max, average = "max_pool" .. axes, "avg_pool" .. axes
   local adaptive_max, adaptive_average = "adaptive_" .. max, "adaptive_" .. average
   local window = axes .. "(kernel_size: any, stride: any?, padding: any = 0, "
+  local average_window = axes == "1d" and window:gsub("any", "ints") or window -- PyTorch keeps and prints lists here
 
   define("MaxPool" .. window .. "dilation: any = 1, return_indices: bool = false, ceil_mode: bool = false)",
     "kernel_size= stride= padding= dilation= ceil_mode=", function(self, x)
       return dl[max](x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices)
     end, build_pool)
 
-  define("AvgPool" .. window .. "ceil_mode: bool = false, count_include_pad: bool = true"
+  define("AvgPool" .. average_window .. "ceil_mode: bool = false, count_include_pad: bool = true"
     .. (axes == "2d" and ", divisor_override: int?)" or ")"), "kernel_size= stride= padding=", function(self, x)
       return dl[average](x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad,
         self.divisor_override)

@@ -20,9 +20,27 @@ local saving = require("dl.optim.saving")
 ---@field rule dl.optim.Rule
 ---@field defaults table<string, any>
 ---@field param_groups table[] each has `params` and every option; they may be changed between steps
----@field state table<dl.Tensor, table> for each parameter that has been updated, `step` and its tensors
-local Optimizer = { state_dict = saving.save, load_state_dict = saving.load }
+---@field state table<dl.Tensor, table<string, any>> for each parameter that has been updated, `step` and its tensors
+local Optimizer = {}
 Optimizer.__index = Optimizer
+
+---@param self any
+---@param method string
+local function check_self(self, method)
+  if getmetatable(self) ~= Optimizer then errors.raise("%s: call it with a colon: optimizer:%s()", method, method) end
+end
+
+---@return table saved see dl.optim.saving
+function Optimizer:state_dict()
+  check_self(self, "state_dict")
+  return saving.save(self)
+end
+
+---@param saved table
+function Optimizer:load_state_dict(saved)
+  check_self(self, "load_state_dict")
+  saving.load(self, saved)
+end
 
 --- Raises unless every option of `group` is valid.
 ---@param group table
@@ -70,6 +88,7 @@ end
 --- Adds `{ params = module or tensors, name = label, lr = ..., ... }`; options that it lacks are the optimiser's.
 ---@param given table
 function Optimizer:add_param_group(given)
+  check_self(self, "add_param_group")
   local name = self.rule.name
   if not parts.is_plain_table(given) or given.params == nil then
     errors.raise("%s: expected a parameter group, { params = ... }, got %s without params", name, parts.describe(given))
@@ -100,7 +119,7 @@ end
 --- zero_grad(set_to_none = true)
 ---@param ... any
 function Optimizer:zero_grad(...)
-  if getmetatable(self) ~= Optimizer then errors.raise("zero_grad: call it with a colon: optimizer:zero_grad()") end
+  check_self(self, "zero_grad")
   for _, group in ipairs(self.param_groups) do
     module_state.zero_grad(group.params, ...)
   end
@@ -110,7 +129,7 @@ end
 ---@param closure? fun(): any computes the gradients first
 ---@return any loss what `closure` returned
 function Optimizer:step(closure)
-  if getmetatable(self) ~= Optimizer then errors.raise("step: call it with a colon: optimizer:step()") end
+  check_self(self, "step")
   local rule, groups = self.rule, self.param_groups
   if closure ~= nil and type(closure) ~= "function" then
     errors.raise("%s: step takes a function or nothing, got %s", rule.name, parts.describe(closure))

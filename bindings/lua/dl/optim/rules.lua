@@ -36,9 +36,10 @@ local function betas(value)
 end
 
 ---@param name string
----@return table
+---@return any
 local function new_options(name)
-  return ffi.new(name, { size = ffi.sizeof(name) }) --[[@as table]]
+  local options = ffi.new(name, { size = ffi.sizeof(name) })
+  return options
 end
 
 ---@param tensor dl.Tensor?

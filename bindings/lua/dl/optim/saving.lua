@@ -36,11 +36,8 @@ end
 ---@param slots string[]
 ---@return table
 function saving.state_for(optimizer, parameter, slots)
+  if not optimizer.state[parameter] then optimizer.state[parameter] = { step = 0 } end
   local state = optimizer.state[parameter]
-  if not state then
-    state = { step = 0 }
-    optimizer.state[parameter] = state
-  end
   local wide = parameter:dtype() == "float64"
   for _, slot in ipairs(slots) do
     local tensor = state[slot]
@@ -84,7 +81,7 @@ end
 
 --- Checks the saved state of one parameter and copies it. Its keys are added to `used`.
 ---@param optimizer dl.optim.Optimizer
----@param tensors table<string, dl.Tensor>
+---@param tensors table<string, any>
 ---@param number integer
 ---@param parameter dl.Tensor
 ---@param used table<string, boolean>
@@ -97,7 +94,7 @@ local function read_state(optimizer, tensors, number, parameter, used)
     refuse(optimizer, "%d.step must be a tensor that holds one count, got %s", number, parts.describe(count or step))
   end
   used[number .. ".step"] = true
-  local state = { step = count }
+  local state = { step = count } ---@type table<string, any>
   for index, slot in ipairs(optimizer.rule.slots) do
     local key = number .. "." .. slot
     local source, shape = tensors[key], module_state.shape_text(parameter)

@@ -14,6 +14,14 @@ local saving = require("dl.optim.saving")
 ---@field [string] any
 local Scheduler = {}
 
+---@param self any
+---@param method string
+function Scheduler.check_self(self, method)
+  if type(self) ~= "table" or not self.optimizer then
+    errors.raise("%s: call it with a colon: scheduler:%s()", method, method)
+  end
+end
+
 --- Raises unless `holds`; `expected` completes "name must be ...".
 ---@param holds any
 ---@param name string
@@ -49,7 +57,7 @@ end
 --- Moves to the next epoch, and sets each group's rate to `self:rate(current rate, group's position)`.
 ---@param ... any
 function Scheduler:step(...)
-  if type(self) ~= "table" or not self.base_lrs then errors.raise("step: call it with a colon: scheduler:step()") end
+  Scheduler.check_self(self, "step")
   if ... ~= nil then errors.raise("%s: step takes no argument; only ReduceLROnPlateau takes a metric", self.kind) end
   local groups = self:groups()
   self.last_epoch = self.last_epoch + 1
@@ -66,6 +74,7 @@ end
 
 ---@return number[] rates of the parameter groups
 function Scheduler:get_last_lr()
+  Scheduler.check_self(self, "get_last_lr")
   local rates = {}
   for index, group in ipairs(self.optimizer.param_groups) do
     rates[index] = group.lr
@@ -76,6 +85,7 @@ end
 --- Plain data: the settings but for functions, the progress, and the rates as they are now.
 ---@return table<string, any>
 function Scheduler:state_dict()
+  Scheduler.check_self(self, "state_dict")
   local state = { kind = self.kind, _last_lr = self:get_last_lr() }
   for _, name in ipairs(self.saved) do
     state[name] = saving.copy(self[name])
@@ -92,7 +102,7 @@ function Scheduler:check_state(state)
   end
   local own = self:state_dict()
   for _, name in ipairs({ "_last_lr", unpack(self.saved) }) do
-    local value, wanted = state[name], type(own[name])
+    local value, wanted = state[name], type(own[name]) --[[@as string]]
     local fits = type(value) == wanted
     if name == "best" then
       fits, wanted = value == nil or type(value) == "number", "number"
@@ -112,6 +122,7 @@ end
 --- Also restores the optimiser's rates, so the order of making and loading the two does not matter.
 ---@param state table<string, any>
 function Scheduler:load_state_dict(state)
+  Scheduler.check_self(self, "load_state_dict")
   self:check_state(state)
   for _, name in ipairs(self.saved) do
     self[name] = saving.copy(state[name]) or (type(self[name]) == "table" and {} or nil)

@@ -69,7 +69,7 @@ local LinearLR = define("LinearLR(start_factor: number?, end_factor: number = 1,
   "start_factor end_factor total_iters")
 
 function LinearLR:build()
-  self.start_factor = self.start_factor or 1 / 3
+  self.start_factor = self.start_factor or (1 / 3)
   self:check(self.start_factor > 0 and self.start_factor <= 1, "start_factor", "in (0, 1]")
   self:check(self.end_factor >= 0 and self.end_factor <= 1, "end_factor", "in [0, 1]")
   self:check(self.total_iters >= 0, "total_iters", "at least 0")
@@ -125,6 +125,7 @@ end
 
 --- Steps the schedule whose turn it is. Each one starts from the base rates.
 function SequentialLR:step()
+  SequentialLR.check_self(self, "step")
   local groups, turn = self:groups(), 1
   self.last_epoch = self.last_epoch + 1
   while self.milestones[turn] and self.milestones[turn] <= self.last_epoch do
@@ -142,7 +143,7 @@ end
 
 ---@return table<string, any>
 function SequentialLR:state_dict()
-  local state = self.base.state_dict(self)
+  local state = SequentialLR.base.state_dict(self)
   state._schedulers = {}
   for index, scheduler in ipairs(self.schedulers) do
     state._schedulers[index] = scheduler:state_dict()
@@ -152,7 +153,7 @@ end
 
 ---@param state any
 function SequentialLR:check_state(state)
-  self.base.check_state(self, state)
+  SequentialLR.base.check_state(self, state)
   local count = #self.schedulers
   if type(state._schedulers) ~= "table" or #state._schedulers ~= count or #(state.milestones or {}) ~= count - 1 then
     errors.raise("SequentialLR: load_state_dict: expected the state of %d schedules", count)
@@ -164,7 +165,7 @@ end
 
 ---@param state table<string, any>
 function SequentialLR:load_state_dict(state)
-  self.base.load_state_dict(self, state)
+  SequentialLR.base.load_state_dict(self, state)
   for index, scheduler in ipairs(self.schedulers) do
     scheduler:load_state_dict(state._schedulers[index])
   end
@@ -199,9 +200,10 @@ function ReduceLROnPlateau:is_better(metric)
   return sign * metric > sign * bar
 end
 
----@param metric number|dl.Tensor
+---@param metric any a number, or a tensor that holds one
 function ReduceLROnPlateau:step(metric)
-  if dl.is_tensor(metric) then metric = (metric --[[@as dl.Tensor]]):item() end
+  ReduceLROnPlateau.check_self(self, "step")
+  if dl.is_tensor(metric) then metric = metric:item() end
   if type(metric) ~= "number" then
     errors.raise("ReduceLROnPlateau: step needs the metric, as in scheduler:step(loss), got %s", parts.describe(metric))
   end

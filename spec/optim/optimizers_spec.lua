@@ -137,6 +137,27 @@ describe("an optimiser", function()
     assert.equal(before.plans_replayed + 5, dl.stats().plans_replayed)
   end)
 
+  it("holds no gradient of an earlier step", function()
+    local model, x = nn.Linear(100, 100), dl.ones({ 4, 100 })
+    local optimizer = optim.Adam(model)
+    local function train(set_to_none)
+      optimizer:zero_grad(set_to_none)
+      model(x):sum():backward()
+      nn.utils.clip_grad_norm_(model, 1)
+      optimizer:step()
+    end
+    for _, step in ipairs({ dl.step(train), function(...) dl.scope(train, ...) end }) do
+      collectgarbage("stop")
+      local used = {}
+      for index = 1, 20 do
+        step(index % 2 == 0)
+        used[index] = dl.stats().bytes_in_use
+      end
+      collectgarbage("restart")
+      assert.equal(used[6], used[20])
+    end
+  end)
+
   it("has groups with their own options, and skips frozen parameters and those without a gradient", function()
     local a, b, c, frozen, idle = ones(1), ones(1), ones(1), ones(1), ones(1)
     frozen:requires_grad_(false)

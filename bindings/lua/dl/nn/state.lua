@@ -183,6 +183,16 @@ function state.convert(module, ...)
   end
 end
 
+--- The C tensor of the parameter's gradient, which the parameter owns. Reading `parameter.grad` would make an object
+--- that holds each step's gradient until Lua's collector runs.
+---@param parameter dl.Tensor
+---@return ffi.cdata*?
+function state.gradient_pointer(parameter)
+  local gradient = native.C.dlr_grad(native.ctx, native.pointer(parameter))
+  if native.C.dlr_error_status(native.ctx) ~= native.C.DLR_OK then native.raise_pending() end
+  return gradient ~= nil and gradient or nil
+end
+
 local sets_to_none = op("zero_grad(set_to_none: bool = true)", function(set_to_none)
   return set_to_none
 end)
@@ -195,8 +205,9 @@ function state.zero_grad(parameters, ...)
     local parameter = parameters[index]
     if set_to_none then
       parameter.grad = nil
-    elseif parameter.grad then
-      parameter.grad:fill_(0)
+    else
+      local gradient = state.gradient_pointer(parameter)
+      if gradient then native.run(native.C.dlr_fill_, gradient, 0) end
     end
   end
 end

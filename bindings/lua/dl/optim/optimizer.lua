@@ -141,10 +141,10 @@ function Optimizer:step(closure)
   for _, group in ipairs(groups) do
     local options, slots = rule.prepare(group)
     for _, parameter in ipairs(group.params) do
-      local gradient = parameter.requires_grad and parameter.grad
+      local gradient = parameter.requires_grad and module_state.gradient_pointer(parameter)
       if gradient then
         local state = saving.state_for(self, parameter, slots)
-        rule.update(native.pointer(parameter), native.pointer(gradient), state, state.step + 1, options)
+        rule.update(native.pointer(parameter), gradient, state, state.step + 1, options)
         state.step = state.step + 1
       end
     end

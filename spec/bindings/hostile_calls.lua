@@ -1,5 +1,5 @@
 -- Calls the whole API with arbitrary arguments: dlrun spec/bindings/hostile_calls.lua SEED CALLS [trace].
--- Errors are expected; the process must only survive. Prints how many calls succeeded.
+-- Errors are expected; the process must survive and leak nothing. Prints how many calls succeeded.
 local Tensor = require("dl.tensor")
 local dl = require("dl")
 local errors = require("dl.errors")
@@ -123,4 +123,8 @@ for _ = 1, calls do
   if ok then succeeded = succeeded + 1 end
   if ok and result and pcall(tostring, result) then pool[math.min(#pool + 1, random(20))] = result end
 end
+pool = nil
+collectgarbage()
+local native = require("dl.native")
+assert(native.C.dlr_sweep(native.ctx, false) == 0, "tensors or graph nodes have leaked")
 print(succeeded)

@@ -69,11 +69,13 @@ static void drop_gradients(dlr_context *ctx, const dlr_node *node) {
     for (int k = 0; k < node->count; k++) dlr_release(ctx, ctx->pass.dx[k]);
 }
 
-/* Fills pass.dx with snapshots that the pass owns. */
+/* Fills pass.dx with tensors that the pass owns. */
 static bool compute(dlr_context *ctx, dlr_node *node) {
     dlr_tensor **dx = ctx->pass.dx;
     for (int k = 0; k < node->count + DLR_MAX_INPUTS; k++) dx[k] = NULL;
-    if (node->sum) {
+    if (node->op->part) {
+        dx[0] = dlr_keep(ctx, node->sum);
+    } else if (node->sum) {
         if (!check_usable(ctx, node) || dlr_scope_begin(ctx) != DLR_OK) return false;
         node->op->grad(ctx, node, node->sum, dx);
         for (int k = 0; k < node->count; k++)
@@ -86,7 +88,7 @@ static bool compute(dlr_context *ctx, dlr_node *node) {
     }
     dlr_release(ctx, node->sum);
     node->sum = NULL;
-    if (!ctx->pass.retain_graph) {
+    if (!ctx->pass.retain_graph && !node->op->view) {
         dlr_node_drop_saved(ctx, node);
         node->freed = true;
     }
@@ -99,29 +101,43 @@ static bool can_adopt(const dlr_tensor *leaf, const dlr_tensor *dx) {
            dlr_same_layout(leaf, dx) && dlr_is_dense(dx);
 }
 
+static void replace(dlr_context *ctx, dlr_tensor **total, dlr_tensor *value) {
+    if (!value) return;
+    dlr_release(ctx, *total);
+    *total = dlr_keep(ctx, value);
+}
+
 static void add_to_leaf(dlr_context *ctx, dlr_tensor *leaf, dlr_tensor *dx) {
-    if (!leaf->requires_grad) return; /* frozen since the forward pass */
     if (leaf->grad) {
         dlr_add_(ctx, leaf->grad, dx);
     } else if (can_adopt(leaf, dx)) {
         dx->read_only = dx->is_number = false;
-        leaf->grad = dlr_keep(ctx, dx);
+        replace(ctx, &leaf->grad, dx);
     } else {
-        leaf->grad = dlr_keep(ctx, dlr_copy_(ctx, dlr_new_like(ctx, leaf, leaf->dtype), dx));
+        replace(ctx, &leaf->grad, dlr_copy_(ctx, dlr_new_like(ctx, leaf, leaf->dtype), dx));
     }
 }
 
-static bool deliver(dlr_context *ctx, const dlr_edge *edge, dlr_tensor *dx) {
+static void add_to_part(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy) {
+    const dlr_edge *edge = &node->edge[0];
+    dlr_tensor **total = edge->leaf ? &edge->leaf->grad : &edge->node->sum;
+    if (!*total)
+        replace(ctx, total, dlr_zeros_for_input(ctx, node, 0));
+    else if (edge->node && ((*total)->storage->refs > 1 || (*total)->read_only || dlr_overlaps_itself(*total)))
+        replace(ctx, total, dlr_clone(ctx, *total)); /* it is not ours to write to */
+    dlr_add_(ctx, node->op->part(ctx, node, dy, *total), dy);
+}
+
+static bool deliver(dlr_context *ctx, const dlr_node *node, int k, dlr_tensor *dx) {
+    const dlr_edge *edge = &node->edge[k];
+    if (edge->leaf ? !edge->leaf->requires_grad : !edge->node) return true; /* perhaps frozen since the forward pass */
     if (dlr_scope_begin(ctx) != DLR_OK) return false;
-    if (edge->leaf) {
+    if (node->op->part)
+        add_to_part(ctx, node, dx);
+    else if (edge->leaf)
         add_to_leaf(ctx, edge->leaf, dx);
-    } else {
-        dlr_tensor *sum = edge->node->sum ? dlr_add(ctx, edge->node->sum, dx) : dx;
-        if (sum) {
-            dlr_release(ctx, edge->node->sum);
-            edge->node->sum = dlr_keep(ctx, sum);
-        }
-    }
+    else
+        replace(ctx, &edge->node->sum, edge->node->sum ? dlr_add(ctx, edge->node->sum, dx) : dx);
     dlr_scope_end(ctx);
     return !dlr_failed(ctx);
 }
@@ -132,7 +148,7 @@ static bool advance(dlr_context *ctx) {
     if (!pass->computed && !compute(ctx, node)) return false;
     pass->computed = true;
     for (int k = 0; k < node->count; k++) {
-        if (pass->dx[k] && !deliver(ctx, &node->edge[k], pass->dx[k])) return false;
+        if (pass->dx[k] && !deliver(ctx, node, k, pass->dx[k])) return false;
         dlr_release(ctx, pass->dx[k]);
         pass->dx[k] = NULL;
     }

@@ -26,11 +26,15 @@ typedef struct dlr_op {
     const char *name;
     dlr_kernel kernel; /* DLR_KERNEL_NONE if the op only needs a place in the graph */
     unsigned saves;    /* the operands that grad() reads */
+    bool view;         /* only shows its input in another way; such a node outlasts a backward pass */
     bool random;       /* takes the next draw from the generator */
     /* Sets dx[k] for each input k with dlr_needs_grad(), using other ops; tracking is off. dx[k] may have any type and
      * any shape that broadcasts with the input's: the engine sums, expands and converts it. It may be `dy` itself, or
      * NULL for zero. `dy` has the result's shape and type but any strides, 0 included, and must not be written to. */
     void (*grad)(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+    /* In place of grad(), for an op that shows a part of its one input: the same part of `whole`, a tensor shaped like
+     * that input. The engine adds `dy` to it, so that n slices of a tensor cost one pass over it and not n. */
+    dlr_tensor *(*part)(dlr_context *ctx, const dlr_node *node, const dlr_tensor *dy, dlr_tensor *whole);
 } dlr_op;
 
 /* Where an input's gradient goes, and what that input looked like. An absent input has ndim 0. */

@@ -60,7 +60,7 @@ static void view_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dl
     dlr_add_overlapping(ctx, window(ctx, node, dx[0], dy->shape, dy->ndim), dy);
 }
 
-static const dlr_op view_op = {.name = "view", .grad = view_grad};
+static const dlr_op view_op = {.name = "view", .view = true, .grad = view_grad};
 
 bool dlr_refresh_view(dlr_context *ctx, dlr_tensor *x) {
     if (!dlr_is_stale_view(x)) return true;

@@ -39,18 +39,13 @@ dlr_tensor *dlr_detach(dlr_context *ctx, dlr_tensor *x) {
 }
 
 /* attr: dim, start, step. */
-static void slice_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    const int64_t *attr = node->saved.attr;
-    if (dy->ndim < node->edge[0].ndim) dy = dlr_unsqueeze(ctx, dy, attr[0]);
-    dx[0] = dlr_zeros_for_input(ctx, node, 0);
-    if (!dy) return;
-    dlr_copy_(
-        ctx,
-        dlr_narrow(ctx, dlr_slice(ctx, dx[0], attr[0], attr[1], INT64_MAX, attr[2]), attr[0], 0, dy->shape[attr[0]]),
-        dy);
+static dlr_tensor *slice_part(dlr_context *ctx, const dlr_node *node, const dlr_tensor *dy, dlr_tensor *whole) {
+    int64_t dim = node->saved.attr[0], start = node->saved.attr[1], step = node->saved.attr[2];
+    if (dy->ndim < node->edge[0].ndim) return dlr_select(ctx, whole, dim, start);
+    return dlr_narrow(ctx, dlr_slice(ctx, whole, dim, start, INT64_MAX, step), dim, 0, dy->shape[dim]);
 }
 
-static const dlr_op slice_op = {.name = "slice", .grad = slice_grad};
+static const dlr_op slice_op = {.name = "slice", .view = true, .part = slice_part};
 
 static dlr_tensor *cut(dlr_context *ctx, dlr_tensor *x, int dim, int64_t start, int64_t length, int64_t step,
                        bool drop) {
@@ -100,7 +95,7 @@ static void permute_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
     dx[0] = dlr_permute(ctx, dy, node->saved.attr, dy->ndim);
 }
 
-static const dlr_op permute_op = {.name = "permute", .grad = permute_grad};
+static const dlr_op permute_op = {.name = "permute", .view = true, .grad = permute_grad};
 
 dlr_tensor *dlr_permute(dlr_context *ctx, dlr_tensor *x, const int64_t *dims, int count) {
     unsigned mask;
@@ -161,7 +156,7 @@ dlr_tensor *dlr_squeeze(dlr_context *ctx, dlr_tensor *x, const int64_t *dims, in
     return finish(ctx, &dlr_reshape_op, NULL, y, x);
 }
 
-static const dlr_op expand_op = {.name = "expand", .grad = dlr_identity_grad};
+static const dlr_op expand_op = {.name = "expand", .view = true, .grad = dlr_identity_grad};
 
 dlr_tensor *dlr_expand(dlr_context *ctx, dlr_tensor *x, const int64_t *shape, int ndim) {
     if (!DLR_GIVEN(ctx, "expand", x)) return NULL;
@@ -190,7 +185,7 @@ static void unfold_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, 
     dlr_add_overlapping(ctx, dlr_unfold(ctx, dx[0], attr[0], attr[1], attr[2]), dy);
 }
 
-static const dlr_op unfold_op = {.name = "unfold", .grad = unfold_grad};
+static const dlr_op unfold_op = {.name = "unfold", .view = true, .grad = unfold_grad};
 
 dlr_tensor *dlr_unfold(dlr_context *ctx, dlr_tensor *x, int64_t dim, int64_t size, int64_t step) {
     int d;

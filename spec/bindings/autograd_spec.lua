@@ -45,6 +45,15 @@ describe("autograd", function()
     close({ 12 }, x.grad)
   end)
 
+  it("lets a view of a parameter serve many passes", function()
+    local x = leaf({ { 1, 2 } })
+    local row = x:t():select(1, 0)
+    for _ = 1, 2 do
+      (row * row):sum():backward()
+    end
+    close({ { 4, 8 } }, x.grad)
+  end)
+
   it("refuses a saved tensor that was changed, through any alias, and changes no gradient", function()
     for _, change in ipairs({
       function(y) y:add_(1) end,
@@ -82,6 +91,21 @@ describe("autograd", function()
     dl.no_grad(weight.add_, weight, 1)
     close({ { 2, 2 }, { 2, 2 } }, weight)
     close({ 1, 1, 1, 1 }, source)
+  end)
+
+  it("sums the gradients of many slices into one tensor", function()
+    local x = dl.ones({ 200, 1000 }):requires_grad_()
+    local function backward()
+      local y, loss = x * 2, 0
+      for row = 0, 199 do
+        loss = loss + y:select(0, row):sum() * row
+      end
+      local before = dl.stats().kernels_run;
+      (loss + y:sum()):backward()
+      return dl.stats().kernels_run - before
+    end
+    assert.is_true(backward() < 200 * 2 + 10) -- a product and a sum in place for each row
+    close(dl.arange(1, 201) * 2, x.grad:select(1, 999), 0)
   end)
 
   it("walks and frees a very deep graph", function()

@@ -148,8 +148,8 @@ local compiled = {}
 
 ---@param signature string
 ---@param body function
----@return fun(...): any, any, any
-return function(signature, body)
+---@return function
+local function generate(signature, body)
   local parameters, op = parse(signature)
   local names, values, has_table, conversions, sizes_at = {}, {}, {}, {}, nil
   for index, parameter in ipairs(parameters) do
@@ -176,4 +176,16 @@ return function(signature, body)
   })
   compiled[source] = compiled[source] or assert(loadstring(source, CHUNK_NAME))
   return compiled[source](op, parameters, body, arguments, resolve, gather_sizes, number_tensor)
+end
+
+--- The wrapper is made on the first call, since making them all would double the time to load the package.
+---@param signature string
+---@param body function
+---@return fun(...): any, any, any
+return function(signature, body)
+  local wrapper
+  return function(...)
+    wrapper = wrapper or generate(signature, body)
+    return wrapper(...)
+  end
 end

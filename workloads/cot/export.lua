@@ -62,19 +62,21 @@ end
 ---@param orientations dl.Tensor
 local function write_patches(folder, name, scenes, array, corners, orientations)
   local height, width = unpack(scenes[1].visible:shape())
-  local area, count, offsets = height * width, corners:size(0), {}
+  local area, count = height * width, corners:size(0)
   local pixels = dl.zeros({ #scenes * area, 3 }, { dtype = "float64" })
   for index, scene in ipairs(scenes) do
     dl.scope(function() pixels:narrow(0, (index - 1) * area, area):copy_(channels(scene, array):reshape({ -1, 3 })) end)
   end
-  for _, orientation in ipairs({ patches.UPRIGHT, patches.UP_DOWN, patches.LEFT_RIGHT }) do
-    offsets[orientation + 1] = patches.offsets(width, patches.SIZE, orientation)
-  end
   stream(folder, name, { count, patches.SIZE, patches.SIZE, 3 }, math.ceil(count / PATCHES_AT_ONCE), function(index)
     local first = (index - 1) * PATCHES_AT_ONCE
     local length = math.min(PATCHES_AT_ONCE, count - first)
-    local chosen = dl.stack(offsets):index_select(0, orientations:narrow(0, first, length))
-    return patches.cut(pixels, corners:narrow(0, first, length), chosen)
+    local block = patches.at(pixels, width, corners:narrow(0, first, length))
+    local turned = orientations:narrow(0, first, length):reshape({ -1, 1, 1, 1 })
+    for dim, orientation in ipairs({ patches.UP_DOWN, patches.LEFT_RIGHT }) do
+      local chosen = turned:eq(orientation)
+      if chosen:sum():item() > 0 then block = dl.where(chosen, block:flip({ dim }), block) end
+    end
+    return block
   end)
 end
 

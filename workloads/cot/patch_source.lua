@@ -8,10 +8,10 @@ local patches = require("workloads.cot.patches")
 ---@field train dl.Batches batches of corners and orientations
 ---@field valid dl.Batches
 ---@field test dl.Batches
----@field private inputs dl.Tensor float32 [pixels, 2]
----@field private targets dl.Tensor float32 [pixels, 1]
----@field private input_offsets dl.Tensor int64 [orientations, 100]
----@field private target_offsets dl.Tensor int64 [orientations, pixels of the model's output]
+---@field private inputs dl.Tensor runs of scaled reflectances
+---@field private targets dl.Tensor runs of log thickness
+---@field private input_offsets dl.Tensor row offsets by orientation
+---@field private target_offsets dl.Tensor
 local PatchSource = {}
 PatchSource.__index = PatchSource
 
@@ -22,7 +22,8 @@ local MIRRORS = { train = { patches.UP_DOWN }, valid = {}, test = {} }
 ---@param size integer
 ---@return dl.Tensor
 local function offsets_by_orientation(width, size)
-  return dl.stack({ patches.offsets(width, size, patches.UPRIGHT), patches.offsets(width, size, patches.UP_DOWN) })
+  local upright = patches.row_offsets(width, size)
+  return dl.stack({ upright, upright:flip({ 0 }) })
 end
 
 --- Draws the training set's mirrors from the global generator.
@@ -33,9 +34,10 @@ function PatchSource.new(fold, output_size)
   local height, width = unpack(fold.train.scenes[1].visible:shape())
   local area, start = height * width, 0
   local pixels = area * (#fold.train.scenes + #fold.valid.scenes + #fold.test.scenes)
+  local inputs, targets = dl.zeros({ pixels, 2 }), dl.zeros({ pixels, 1 })
   local self = setmetatable({
-    inputs = dl.zeros({ pixels, 2 }),
-    targets = dl.zeros({ pixels, 1 }),
+    inputs = patches.runs(inputs, patches.SIZE),
+    targets = patches.runs(targets, output_size),
     input_offsets = offsets_by_orientation(width, patches.SIZE),
     target_offsets = offsets_by_orientation(width, output_size),
   }, PatchSource)
@@ -44,8 +46,8 @@ function PatchSource.new(fold, output_size)
     self[name] = dl.io.dataset({ corners + start, orientations })
     for _, scene in ipairs(fold[name].scenes) do
       dl.scope(function()
-        self.inputs:narrow(0, start, area):copy_(patches.scaled(scene, fold.scaling):reshape({ area, 2 }))
-        self.targets:narrow(0, start, area):copy_(patches.to_log(scene.thickness):reshape({ area, 1 }))
+        inputs:narrow(0, start, area):copy_(patches.scaled(scene, fold.scaling):reshape({ area, 2 }))
+        targets:narrow(0, start, area):copy_(patches.to_log(scene.thickness):reshape({ area, 1 }))
       end)
       start = start + area
     end

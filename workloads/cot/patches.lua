@@ -77,27 +77,50 @@ function patches.grid(rows, columns, width)
   return (dl.tensor(rows, int64):unsqueeze(1) * width + dl.tensor(columns, int64)):reshape({ -1 })
 end
 
---- How far each pixel of a patch's central square lies from the patch's corner, in a map of `width` columns.
+--- The rows, or columns, of a patch that its central square covers.
+---@param size integer of the square
+---@return integer[]
+function patches.centre(size)
+  local lines = {}
+  for index = 1, size do lines[index] = (patches.SIZE - size) / 2 + index - 1 end
+  return lines
+end
+
+--- How far from a patch's corner each row of its central square starts, in a map of `width` columns.
 ---@param width integer
 ---@param size integer of the square
----@param orientation integer? upright if left out
----@return dl.Tensor offsets int64 [size * size]
-function patches.offsets(width, size, orientation)
-  local margin, forwards, backwards = (patches.SIZE - size) / 2, {}, {}
-  for index = 1, size do forwards[index], backwards[index] = margin + index - 1, margin + size - index end
-  return patches.grid(orientation == patches.UP_DOWN and backwards or forwards,
-    orientation == patches.LEFT_RIGHT and backwards or forwards, width)
+---@return dl.Tensor offsets int64 [size]
+function patches.row_offsets(width, size)
+  local lines = patches.centre(size)
+  return patches.grid(lines, { lines[1] }, width)
+end
+
+--- Every run of `size` pixels, as a view: a patch is then a few whole rows of it, which are quick to copy.
+---@param pixels dl.Tensor [pixels, channels]: one map or many, row after row
+---@param size integer
+---@return dl.Tensor runs [pixels - size + 1, size * channels]
+function patches.runs(pixels, size)
+  return pixels:reshape({ -1 }):unfold(0, size * pixels:size(1), pixels:size(1))
 end
 
 --- Cuts patches out of maps.
----@param pixels dl.Tensor [pixels, channels]: one map or many, row after row
+---@param runs dl.Tensor from `patches.runs`
 ---@param corners dl.Tensor int64 [n]
----@param offsets dl.Tensor int64 [size * size] or, for each patch its own, [n, size * size]
+---@param offsets dl.Tensor row offsets, [size] or, for each patch its own, [n, size]
 ---@return dl.Tensor patches [n, size, size, channels]
-function patches.cut(pixels, corners, offsets)
-  local size = math.sqrt(offsets:size(-1))
-  local positions = (corners:unsqueeze(1) + offsets):reshape({ -1 })
-  return pixels:index_select(0, positions):reshape({ corners:size(0), size, size, pixels:size(1) })
+function patches.cut(runs, corners, offsets)
+  local size = offsets:size(-1)
+  local starts = (corners:unsqueeze(1) + offsets):reshape({ -1 })
+  return runs:index_select(0, starts):reshape({ corners:size(0), size, size, runs:size(1) / size })
+end
+
+--- Whole upright patches.
+---@param pixels dl.Tensor [pixels, channels]
+---@param width integer of a map
+---@param corners dl.Tensor int64 [n]
+---@return dl.Tensor patches [n, 10, 10, channels]
+function patches.at(pixels, width, corners)
+  return patches.cut(patches.runs(pixels, patches.SIZE), corners, patches.row_offsets(width, patches.SIZE))
 end
 
 return patches

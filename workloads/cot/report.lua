@@ -53,7 +53,7 @@ end
 ---@param corners dl.Tensor
 ---@return dl.Tensor windows [n, 10, 10]
 local function windows_of(map, corners)
-  return patches.cut(map:reshape({ -1, 1 }), corners, patches.offsets(map:size(1), patches.SIZE)):select(3, 0)
+  return patches.at(map:reshape({ -1, 1 }), map:size(1), corners):select(3, 0)
 end
 
 --- Appends a row for each window: its errors over the whole patch and over its centre, where there are answers.

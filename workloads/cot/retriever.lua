@@ -10,7 +10,7 @@ local WINDOWS_AT_ONCE = 128
 ---@field scaling cot.Scaling
 ---@field size integer of the central square of a patch that the model predicts
 ---@field margin integer pixels at each edge of a scene that get no prediction
----@field private forward fun(pixels: dl.Tensor, corners: dl.Tensor, offsets: dl.Tensor): dl.Tensor
+---@field private forward fun(pixels: dl.Tensor, width: integer, corners: dl.Tensor): dl.Tensor
 local Retriever = {}
 Retriever.__index = Retriever
 
@@ -44,8 +44,8 @@ end
 ---@return cot.Retriever
 function Retriever.new(model, scaling)
   local size = output_size(model)
-  local forward = dl.step(function(pixels, corners, offsets)
-    return model(patches.cut(pixels, corners, offsets):permute({ 0, 3, 1, 2 })):select(1, 0)
+  local forward = dl.step(function(pixels, width, corners)
+    return model(patches.at(pixels, width, corners):permute({ 0, 3, 1, 2 })):select(1, 0)
   end)
   return setmetatable({ model = model, scaling = scaling, size = size, margin = (patches.SIZE - size) / 2,
     forward = forward }, Retriever)
@@ -62,11 +62,11 @@ function Retriever:windows(scene, stride)
   local count = corners:size(0)
   return evaluating(self.model, function()
     local pixels = patches.scaled(scene, self.scaling):reshape({ -1, 2 })
-    local offsets, answers = patches.offsets(width, patches.SIZE), dl.zeros({ count, self.size, self.size })
+    local answers = dl.zeros({ count, self.size, self.size })
     for first = 0, count - 1, WINDOWS_AT_ONCE do
       local length = math.min(WINDOWS_AT_ONCE, count - first)
       dl.scope(function()
-        answers:narrow(0, first, length):copy_(self.forward(pixels, corners:narrow(0, first, length), offsets))
+        answers:narrow(0, first, length):copy_(self.forward(pixels, width, corners:narrow(0, first, length)))
       end)
     end
     return answers
@@ -88,7 +88,8 @@ end
 function Retriever:rebuild(scene, answers, corners)
   return dl.scope(function()
     local shape, values = scene.visible:shape(), answers:to("float64"):reshape({ -1 })
-    local positions = (corners:unsqueeze(1) + patches.offsets(shape[2], self.size)):reshape({ -1 })
+    local centre = patches.centre(self.size)
+    local positions = (corners:unsqueeze(1) + patches.grid(centre, centre, shape[2])):reshape({ -1 })
     local zeros = dl.zeros({ shape[1] * shape[2] }, { dtype = "float64" })
     local sums, counts = zeros:scatter_add(0, positions, values), zeros:scatter_add(0, positions, dl.ones_like(values))
     return self:crop(sums:reshape(shape)) / self:crop(counts:reshape(shape))

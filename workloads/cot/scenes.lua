@@ -141,7 +141,9 @@ local function open_hdf5(path)
   end
   return function(field, required, like)
     local name = by_lower[field.dataset:lower()]
-    if name then return clean(dl.io.load(path, name), field, ("%s: '%s'"):format(path, name), like) end
+    if name then
+      return dl.scope(function() return clean(dl.io.load(path, name), field, ("%s: '%s'"):format(path, name), like) end)
+    end
     if required then
       errors.raise("%s has no dataset '%s'; it has %s", path, field.dataset,
         #present > 0 and some_of(present, NAMES_SHOWN) or "none")

@@ -85,8 +85,7 @@ local function train_and_test(fold, run)
 end
 
 -- All folds
-local run = dl.train.open_run({ settings = flags, data_hash = cot.hash(scenes), outputs = cot.OUTPUTS,
-  free = { "maps" } })
+local run = dl.train.open_run({ settings = flags, data_hash = cot.hash(scenes), outputs = cot.OUTPUTS })
 local parts, summaries = {}, {}
 for index, fold in ipairs(folds) do parts[index] = run:part("fold", fold.index, { subfolder = #folds > 1 }) end
 for index, fold in ipairs(folds) do

@@ -5,7 +5,8 @@ local patches = require("workloads.cot.patches")
 
 local report = {}
 
-report.OUTPUTS = { "scenes.csv", "patches.csv", "maps", "retrieved", "fold_0", "fold_1", "fold_2", "fold_3", "fold_4" }
+report.OUTPUTS = { "scenes.csv", "patches.csv", "maps", "retrieved", "predictions", "fold_0", "fold_1", "fold_2",
+  "fold_3", "fold_4" }
 
 local SCENE_COLUMNS = { "scene", "mse", "ipa_mse", "ipa_mse_same_area" }
 local PATCH_COLUMNS = { "scene", "row", "column", "mse", "centre_mse", "ipa_mse", "ipa_centre_mse" }

@@ -104,6 +104,8 @@ end
 ---@param like dl.Tensor? a map of the same scene
 ---@return dl.Tensor
 local function clean(values, field, where, like)
+  -- NetCDF files often have a time axis of one step.
+  while values:dim() > 2 and values:size(0) == 1 do values = values:select(0, 0) end
   if values:dim() ~= 2 then
     errors.raise("%s has shape [%s], and a scene is [rows, columns]", where, table.concat(values:shape(), ", "))
   end
@@ -204,6 +206,9 @@ end
 ---@return cot.Scene[]
 local function read_arrays(path, training)
   local folder, name = split_path(path)
+  if name:find("^[Yy]_") or name == "cot_200m.npy" then
+    errors.raise("%s holds the truth; give the X array of reflectances, or its folder", path)
+  end
   local paths = { X = path, Y = name:find("^[Xx]") and find_entry(folder, "Y" .. name:sub(2)) or nil }
   if training and not paths.Y then errors.raise("%s has no Y array beside it, and training needs the truth", path) end
   local arrays = { X = load_array(path, 2), Y = paths.Y and load_array(paths.Y, training and 2 or 1) }

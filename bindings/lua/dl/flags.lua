@@ -77,8 +77,7 @@ end
 ---@param candidates string[]
 ---@return string hint empty if nothing is near
 local function hint(word, candidates)
-  local nearest = errors.nearest(word, candidates)
-  return nearest and ("; did you mean %s?"):format(nearest) or ""
+  return (errors.suggest(word, candidates):gsub("'", ""))
 end
 
 --- What a flag takes, in words.
@@ -134,6 +133,7 @@ local function help_of(flag)
   local parts = { flag.help }
   if flag.choices and not flag.value_name then parts[#parts + 1] = "Takes " .. expectation(flag) .. "." end
   if flag.default ~= nil then parts[#parts + 1] = ("Default: %s."):format(tostring(flag.default)) end
+  if flag.aliases then parts[#parts + 1] = ("Also %s."):format(table.concat(spellings(flag), ", ", 2)) end
   return table.concat(parts, " ")
 end
 
@@ -150,8 +150,7 @@ local function build_parser(set, list)
   local parser = argparse(program_name(), set.description, set.epilog)
   parser:usage(("Usage: %s [flags]"):format(program_name())):help_max_width(100):help_description_margin(28)
   for _, flag in ipairs(list) do
-    local names = table.concat(spellings(flag), " ")
-    local option = parser:option(names, help_of(flag)):target(flag[1])
+    local option = parser:option("--" .. flag[1], help_of(flag)):target(flag[1])
     if flag[2] == "bool" then
       option:args("?"):argname("BOOL"):action(function(result, name, words) result[name] = words[1] ~= "false" end)
     else

@@ -71,10 +71,13 @@ describe("dl.train.open_run", function()
 
   it("is finished only when resumed with as many epochs", function()
     open({ epochs = 2 }):save_model({ w = dl.ones({ 1 }) }, {})
+    run:write_metrics({ { epoch = 1 }, { epoch = 2 } })
     run:finish({ test_loss = 7 })
     assert.is_nil(open({ epochs = 2 }):finished())
     assert.is_nil(open({ epochs = 3, resume = true }):finished())
     assert.equal(7, open({ epochs = 2, resume = true }):finished().test_loss)
+    run:write_metrics({ { epoch = 1 }, { epoch = 2 }, { epoch = 3 } })
+    assert.is_nil(open({ epochs = 2, resume = true }):finished())
   end)
 
   it("gathers the metrics of its parts in order", function()

@@ -51,8 +51,8 @@ describe("cot.read_scenes", function()
     assert.same({ "the numbering has a gap after les_2; folds go by order, not by number" }, notes)
   end)
 
-  it("takes float32", function()
-    rewrite(nil, function(values) return values:to("float32") end)
+  it("takes float32, and a leading axis of one", function()
+    rewrite(nil, function(values) return values:to("float32"):unsqueeze(0) end)
     tensors.assert_close(scenes[2].thickness, read()[2].thickness, 1e-6)
   end)
 
@@ -111,6 +111,11 @@ describe("cot.read_scenes", function()
   it("refuses two files for one scene", function()
     files.write(second:gsub("hdf5$", "h5"), files.read(second))
     assert_raises(read, "two files for one scene")
+  end)
+
+  it("does not take the original's truth for reflectances", function()
+    dl.io.save(folder .. "/Y_test.npy", dl.ones({ 1, 10, 10, 3 }))
+    assert_raises(function() cot.read_scenes(folder .. "/Y_test.npy") end, "holds the truth")
   end)
 
   it("says what a folder without scenes holds", function()

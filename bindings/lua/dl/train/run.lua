@@ -5,6 +5,7 @@ local Folder = require("dl.train.folder")
 local checkpoint = require("dl.train.checkpoint")
 local json = require("dl.train.json")
 local model_file = require("dl.train.model_file")
+local native = require("dl.native")
 
 local RUN_FORMAT, SUMMARY_FORMAT, VERSION = "dlrun run record", "dlrun summary", 1
 local RECORD, SUMMARY, METRICS = "run.json", "summary.json", "metrics.jsonl"
@@ -249,10 +250,16 @@ function Run:finish(results)
   local summary = { format = SUMMARY_FORMAT, format_version = VERSION, command = command(), version = dl.version,
     settings = self.settings, data_hash = self.data_hash, threads = dl.get_num_threads(),
     seconds = math.floor((dl.time() - self.started) * 1000) / 1000 }
+  if #self.lines > 0 then summary.metrics_lines = #self.lines end
   for key, value in pairs(self.tags) do summary[key] = value end
   for key, value in pairs(results) do summary[key] = value end
   if #self.parts > 0 then self:gather_metrics() end
   self:write_text(SUMMARY, json.encode(summary, { indent = true }) .. "\n")
+  if self.parent then
+    -- Compiled traces hold on to the closures that they ran, and through them to this part's model and data.
+    jit.flush()
+    native.collect()
+  end
   return summary
 end
 
@@ -266,6 +273,9 @@ function Run:finished()
     local moot = name == "resume" or name == "out" or name == "data"
     if not moot and json.encode((summary.settings or {})[name]) ~= json.encode(value) then return nil end
   end
+  -- An extension that was broken off has trained past what the summary describes.
+  local metrics = summary.metrics_lines and self:inherited(METRICS)
+  if metrics and select(2, dl.io.read_text(metrics):gsub("\n", "")) ~= summary.metrics_lines then return nil end
   dl.printf("%s has already finished", self.label or "The run")
   return summary
 end

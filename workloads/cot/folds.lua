@@ -95,7 +95,8 @@ function folds.make(scenes, choice)
   local surveys, all, most = {}, {}, { train = 0, held_out = 0 }
   for position, scene in ipairs(scenes) do surveys[position] = survey(scene) end
   for index = 0, folds.COUNT - 1 do
-    local fold, positions = { index = index }, folds.split(#scenes, index)
+    local fold, positions = {}, folds.split(#scenes, index)
+    fold.index = index
     for _, name in ipairs(folds.SETS) do
       local set = { scenes = {}, kept = 0 }
       for place, position in ipairs(positions[name]) do

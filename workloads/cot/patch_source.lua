@@ -5,9 +5,9 @@ local folds = require("workloads.cot.folds")
 local patches = require("workloads.cot.patches")
 
 ---@class cot.PatchSource
----@field train dl.Batches batches of corners and orientations
----@field valid dl.Batches
----@field test dl.Batches
+---@field train dl.io.Dataset batches of corners and orientations
+---@field valid dl.io.Dataset
+---@field test dl.io.Dataset
 ---@field private inputs dl.Tensor runs of scaled reflectances
 ---@field private targets dl.Tensor runs of log thickness
 ---@field private input_offsets dl.Tensor row offsets by orientation

@@ -226,6 +226,7 @@ end
 ---@param parts dl.Run[]
 ---@param summaries table[] of the parts
 function report.conclude(run, parts, summaries)
+  ---@type table<string, any>
   local overall, best = { folds = {} }, 1
   for index, summary in ipairs(summaries) do
     overall.folds[index] = { fold = summary.fold, patches = summary.patches, best_epoch = summary.best_epoch }

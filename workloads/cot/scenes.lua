@@ -174,6 +174,7 @@ local function read_hdf5(folder, names, training)
     local path, key = folder .. "/" .. name, stem(name):lower()
     if taken[key] then errors.raise("%s and %s are two files for one scene; remove one", taken[key], path) end
     taken[key] = path
+    ---@type table<string, any>
     local scene = { name = stem(name), source = path, number = tonumber(stem(name):match("(%d+)%D*$")) or index }
     local read = open_hdf5(path)
     for _, field in ipairs(scenes.FIELDS) do
@@ -217,6 +218,7 @@ local function read_arrays(path, training)
   end
   local list, taken = {}, {}
   for index = 0, arrays.X:size(0) - 1 do
+    ---@type table<string, any>
     local scene = { source = ("%s[%d]"):format(path, index), number = index + 1 }
     for _, field in ipairs(scenes.FIELDS) do
       local array = arrays[field.array]
@@ -241,6 +243,7 @@ end
 
 --- Says what a folder without scenes holds instead.
 ---@param folder string
+---@return any never
 local function refuse_folder(folder)
   local entries, below = dl.io.list_directory(folder), {}
   for _, entry in ipairs(entries) do
@@ -248,7 +251,7 @@ local function refuse_folder(folder)
     local readable, names = pcall(hdf5_names, path)
     if readable and #names > 0 and entry:lower() ~= RETRIEVAL_FOLDER:lower() then below[#below + 1] = path end
   end
-  errors.raise("%s holds no scenes (.hdf5 or .h5 files, or X_test.npy); %s", folder,
+  return errors.raise("%s holds no scenes (.hdf5 or .h5 files, or X_test.npy); %s", folder,
     #below > 0 and "there are HDF5 files in " .. some_of(below, 5)
     or #entries > 0 and "it holds " .. some_of(entries, 5) or "it is empty")
 end

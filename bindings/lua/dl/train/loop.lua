@@ -6,7 +6,9 @@ local loop = {}
 
 local PLOT_INTERVAL = 10 -- seconds
 
----@class dl.Batches what dl.io.dataset gives, or anything else with these two methods
+---@alias dl.Batches dl.io.Dataset|dl.BatchSource
+
+---@class dl.BatchSource anything else with these two methods of a dataset
 ---@field batch_count fun(self, batch_size: integer): integer
 ---@field batches fun(self, batch_size: integer, options: table?): fun(): dl.Tensor?, ...
 
@@ -119,9 +121,9 @@ local function pass(step, data, order, options, label, after_batch)
     { label = label, interval = not label and math.huge or nil })
   local function consume(first, ...)
     if first == nil then return false end
-    local count, values = first:size(0), { step(first, ...) }
+    local count, results, values = first:size(0), { step(first, ...) }, {}
     for index, name in ipairs(names) do
-      values[index] = values[index]:item()
+      values[index] = results[index]:item()
       sums[name] = (sums[name] or 0) + values[index] * count
     end
     samples, done = samples + count, done + 1
@@ -172,9 +174,10 @@ end
 ---@param state table
 ---@param what string
 local function diverge(options, state, what)
-  local run = options.run
-  local saved = not run and "" or state.epoch == 0 and " No epoch had finished, so there is no checkpoint of it."
-    or (" The checkpoint of epoch %d is kept as %s."):format(state.epoch, run:checkpoint_path())
+  local run, saved = options.run, ""
+  if run and state.epoch > 0 then
+    saved = (" The checkpoint of epoch %d is kept as %s."):format(state.epoch, run:checkpoint_path())
+  end
   errors.raise("%s at step %d (%sepoch %d); a lower learning rate may help.%s", what, state.step,
     run and run.label and run.label .. ", " or "", state.epoch + 1, saved)
 end
@@ -295,7 +298,9 @@ function loop.fit(options)
     return unpack(values)
   end)
   local prefix = run and run.label and run.label .. " " or ""
-  local say = options.quiet and function() end or dl.printf
+  local function say(...)
+    if not options.quiet then dl.printf(...) end
+  end
   local state, plotted = start(options), dl.time()
   local function out_of_patience()
     return options.patience ~= nil and state.epoch - (state.best_epoch or 0) >= options.patience

@@ -121,7 +121,7 @@ end
 ---@param options dl.RunOptions
 ---@return dl.Run
 function Run.open(options)
-  local settings = type(options) == "table" and options.settings
+  local settings = type(options) == "table" and options.settings or {}
   if type(settings) ~= "table" or type(settings.out) ~= "string" or type(options.data_hash) ~= "string" then
     errors.raise("open_run: expected { settings = { out = FOLDER, ... }, data_hash = STRING }")
   end

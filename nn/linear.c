@@ -9,11 +9,14 @@ static void linear_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, 
         dlr_tensor *room = dlr_new(ctx, "linear", dy->dtype, node->edge[0].shape, dy->ndim);
         dx[0] = dlr_multiply_into(ctx, "linear", room, dy, node->saved.in[1], NULL);
     }
-    if (dlr_needs_grad(node, 1))
-        dlr_weight_and_bias_grad(ctx, node, one_pixel, dlr_as_matrix(ctx, node->saved.in[0]), dlr_as_matrix(ctx, dy),
-                                 dx);
-    else if (dlr_needs_grad(node, 2))
-        dx[2] = dy;
+    if (dlr_needs_grad(node, 2)) dx[2] = dy; /* which the engine sums, unless the weight's kernel does */
+    if (!dlr_needs_grad(node, 1)) return;
+    dlr_tensor *x = dlr_as_matrix(ctx, node->saved.in[0]), *rows = dlr_as_matrix(ctx, dy);
+    if (dy->dtype == DLR_FLOAT32)
+        dlr_weight_and_bias_grad(ctx, node, one_pixel, x, rows, dx);
+    else /* in float64, only the matrix product has a kernel that is fit for large layers */
+        dx[1] =
+            dlr_multiply_into(ctx, "linear", dlr_new_for_input(ctx, node, 1), dlr_matrix_transpose(ctx, rows), x, NULL);
 }
 
 static const dlr_op linear_op = {.name = "linear", .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .grad = linear_grad};

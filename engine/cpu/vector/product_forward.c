@@ -32,7 +32,8 @@ static void cut_for_threads(forward_plan *plan, int threads) {
         return;
 
     int64_t parts = dlr_ceil_div(wanted, groups), panels = dlr_ceil_div(product->columns, DLR_TILE_COLUMNS);
-    if (pixels < 256 * parts && pixels < product->columns && product->tiling != DLR_TILING_DOT) {
+    bool by_columns = pixels < 512 * parts && (pixels < product->columns || panels >= 2 * parts);
+    if (by_columns && product->tiling != DLR_TILING_DOT) {
         int64_t blocks = dlr_ceil_div(plan->column_blocks, parts) * parts;
         plan->column_block = dlr_ceil_div(panels, blocks) * DLR_TILE_COLUMNS;
         plan->column_blocks = dlr_ceil_div(product->columns, plan->column_block);

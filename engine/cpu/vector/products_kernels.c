@@ -80,22 +80,6 @@ static dlr_product matmul_product(const dlr_instr *instr) {
     return plain.tiling != DLR_TILING_DOT && plain.columns == 1 && swapped.weight.column == 1 ? swapped : plain;
 }
 
-static bool accepts_matmul(const dlr_instr *instr) {
-    if (!has_float32_values(instr)) return false;
-    dlr_product product = matmul_product(instr);
-    return can_run_forward(&product);
-}
-
-static size_t matmul_workspace(const dlr_instr *instr, int threads) {
-    dlr_product product = matmul_product(instr);
-    return dlr_forward_workspace(&product, threads);
-}
-
-static void run_matmul(const dlr_instr *instr, dlr_cpu_job *job) {
-    dlr_product product = matmul_product(instr);
-    dlr_run_forward(&product, job);
-}
-
 /* ---- Convolutions ---- */
 
 /* From x to y, or if `transposed` from y to x. The bias belongs to the target. */
@@ -146,19 +130,25 @@ static dlr_product conv_product(const dlr_instr *instr) {
     return product;
 }
 
-static bool accepts_conv(const dlr_instr *instr) {
+/* ---- The routine for both ---- */
+
+static dlr_product forward_product(const dlr_instr *instr) {
+    return instr->kernel == DLR_KERNEL_MATMUL ? matmul_product(instr) : conv_product(instr);
+}
+
+static bool accepts_forward(const dlr_instr *instr) {
     if (!has_float32_values(instr)) return false;
-    dlr_product product = conv_product(instr);
+    dlr_product product = forward_product(instr);
     return can_run_forward(&product) && dlr_tap_count(&product) <= MAX_TAPS;
 }
 
-static size_t conv_workspace(const dlr_instr *instr, int threads) {
-    dlr_product product = conv_product(instr);
+static size_t forward_workspace(const dlr_instr *instr, int threads) {
+    dlr_product product = forward_product(instr);
     return dlr_forward_workspace(&product, threads);
 }
 
-static void run_conv(const dlr_instr *instr, dlr_cpu_job *job) {
-    dlr_product product = conv_product(instr);
+static void run_forward(const dlr_instr *instr, dlr_cpu_job *job) {
+    dlr_product product = forward_product(instr);
     dlr_run_forward(&product, job);
 }
 
@@ -214,8 +204,8 @@ static void run_conv_weight(const dlr_instr *instr, dlr_cpu_job *job) {
 }
 
 #define EPILOGUES (DLR_THEN_RELU | DLR_THEN_GATE)
-DLR_ROUTINES(products) = {{DLR_KERNEL_MATMUL, run_matmul, accepts_matmul, matmul_workspace, EPILOGUES},
-                          {DLR_KERNEL_CONV, run_conv, accepts_conv, conv_workspace, EPILOGUES},
-                          {DLR_KERNEL_CONV_DATA, run_conv, accepts_conv, conv_workspace, EPILOGUES},
+DLR_ROUTINES(products) = {{DLR_KERNEL_MATMUL, run_forward, accepts_forward, forward_workspace, EPILOGUES},
+                          {DLR_KERNEL_CONV, run_forward, accepts_forward, forward_workspace, EPILOGUES},
+                          {DLR_KERNEL_CONV_DATA, run_forward, accepts_forward, forward_workspace, EPILOGUES},
                           {DLR_KERNEL_CONV_WEIGHT, run_conv_weight, accepts_conv_weight, conv_weight_workspace, 0},
                           {0}};

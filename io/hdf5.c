@@ -6,6 +6,12 @@
 
 static hid_t root_of(const dlr_file *file) { return *(const hid_t *)file->state; }
 
+/* An unknown version number is most often a sound file from a later library, as h5py's libver="latest" writes. */
+static bool seems_newer(const dlr_text *cause) { return strstr(cause->text, "bad") && strstr(cause->text, "version"); }
+
+static const char newer[] = "was written by a newer HDF5 than this build's, or is damaged; save it again without "
+                            "libver=\"latest\"";
+
 static void explain_failed_open(dlr_context *ctx, dlr_file *file) {
     dlr_text cause = dlr_hdf5_cause();
     if (strstr(cause.text, "truncated file")) {
@@ -16,6 +22,8 @@ static void explain_failed_open(dlr_context *ctx, dlr_file *file) {
     } else if (strstr(cause.text, "to lock")) {
         dlr_file_fail(ctx, file, "cannot be locked; set HDF5_USE_FILE_LOCKING=FALSE to read without locking (%s)",
                       cause.text);
+    } else if (seems_newer(&cause)) {
+        dlr_file_fail(ctx, file, "%s (%s)", newer, cause.text);
     } else {
         dlr_file_fail(ctx, file, "is cut off or damaged: it starts as HDF5, but cannot be opened (%s)", cause.text);
     }
@@ -48,10 +56,12 @@ static void close_hdf5(dlr_file *file) {
 static bool describe_link(dlr_context *ctx, dlr_file *file, H5L_type_t link, dlr_entry *entry) {
     hid_t object = H5Oopen(root_of(file), entry->about.name, H5P_DEFAULT);
     if (object < 0) {
-        const char *what = link == H5L_TYPE_SOFT       ? "it is a broken soft link"
-                           : link == H5L_TYPE_EXTERNAL ? "it is an external link to a missing file or object"
-                                                       : "it is damaged";
-        entry->about.problem = dlr_file_text(ctx, file, "%s (%s)", what, dlr_hdf5_cause().text);
+        dlr_text cause = dlr_hdf5_cause();
+        const char *what = link == H5L_TYPE_SOFT       ? "is a broken soft link"
+                           : link == H5L_TYPE_EXTERNAL ? "is an external link to a missing file or object"
+                           : seems_newer(&cause)       ? newer
+                                                       : "is damaged";
+        entry->about.problem = dlr_file_text(ctx, file, "it %s (%s)", what, cause.text);
         return true;
     }
     bool is_dataset = H5Iget_type(object) == H5I_DATASET;

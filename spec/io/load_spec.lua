@@ -44,6 +44,15 @@ describe("dl.io.load", function()
     assert.same({}, dl.io.metadata(fixture("types.npz")))
   end)
 
+  it("reads HDF5 2's newest layout, or says that this build's library is too old", function()
+    local ok, result = pcall(dl.io.load, fixture("latest.h5"), "ramp")
+    if ok then
+      assert.same({ 0, 1, 2, 3 }, result:tolist())
+    else
+      assert.matches("written by a newer HDF5", result)
+    end
+  end)
+
   it("says what a file of the wrong kind seems to be", function()
     raises(function() dl.io.load("spec/io/absent.h5") end, "spec/io/absent.h5 does not exist")
     raises(function() dl.io.load("spec") end, "is a folder")

@@ -54,6 +54,8 @@ def write_fixtures(folder: Path) -> None:
         file.update(arrays)
         file.attrs.update(METADATA)
     write_oddities(folder / "oddities.h5")
+    with h5py.File(folder / "latest.h5", "w", libver="latest") as file:
+        file.create_dataset("ramp", data=np.arange(4.0), compression="gzip")
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -241,8 +241,9 @@ static void multiply_outer(const dlr_block *block) {
         start_panel(&at, block, column, strips);
         int height = ROWS_FOR(strips);
         const tile_run *runs = outer_runs[strips];
-        run_panel(&at, block->regular_steps ? regular_runs[strips][block->source_advance > 1] : runs[height], height,
-                  runs);
+        /* Without v_accumulate's help, as on the portable path, the unrolled tiles spill. */
+        bool regular = block->regular_steps && DLR_LANES > 4;
+        run_panel(&at, regular ? regular_runs[strips][block->source_advance > 1] : runs[height], height, runs);
         column += strips * DLR_LANES;
     }
 }

@@ -16,6 +16,17 @@ local function random_view()
   return math.random(3) == 1 and x:unsqueeze(0):expand({ 2, unpack(x:shape()) }) or x
 end
 
+describe("saving a module in place of its weights", function()
+  it("is refused, and the earlier file stays", function()
+    local path, model = files.temporary_folder() .. "/model.safetensors", dl.models.okamura()
+    dl.io.save(path, model:state_dict())
+    for _, object in ipairs({ model, dl.nn.Sequential({ model }), dl.optim.Adam(model) }) do
+      raises(function() dl.io.save(path, object) end, "model:state_dict()")
+    end
+    assert.equal(8, #dl.io.list(path))
+  end)
+end)
+
 describe("dl.io.save", function()
   for _, extension in ipairs(samples.extensions) do
     it("keeps views of any strides and type in " .. extension, function()

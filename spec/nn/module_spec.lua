@@ -19,6 +19,31 @@ function Block:forward(x)
   return self.second(self.first(x)) * self.scale + self.offset
 end
 
+describe("PyTorch's habits", function()
+  it("can loop over parameters(), also nested", function()
+    local model, pairs_seen = nn.Linear(3, 2), {}
+    local parameters = model:parameters()
+    for first in parameters do
+      for second in parameters do
+        pairs_seen[#pairs_seen + 1] = first:numel() * second:numel()
+      end
+    end
+    assert.same({ 36, 12, 12, 4 }, pairs_seen)
+    assert.equal(2, #dl.optim.SGD(parameters, { lr = 1 }).param_groups[1].params)
+    model(dl.ones(3)):sum():backward()
+    tensors.assert_close(math.sqrt(8), nn.utils.clip_grad_norm_(parameters, 10))
+  end)
+
+  it("get a pointer where Lua differs", function()
+    assert_raises(function() nn.Module("Net") end, 'nn.module("Name")')
+    local Dunder, Dotted = nn.module("Dunder"), nn.module("Dotted")
+    function Dunder.__init__() end
+    function Dotted.forward(x) return x end
+    assert_raises(Dunder, "function Dunder:init()")
+    assert_raises(Dotted, "function Dotted:forward(x)")
+  end)
+end)
+
 describe("a module's parts", function()
   it("come in PyTorch's order", function()
     local block = Block(2)

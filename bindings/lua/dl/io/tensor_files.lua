@@ -162,12 +162,17 @@ function tensor_files.save(path, value, options)
   check.text("save", "the path", path)
   options = check.fields("save", "the options", options, { metadata = "table" })
   local tensors, names = { value }, nil
+  -- A module's fields are hidden from pairs, so it would pass for an empty table and replace a good file.
+  if type(value) == "table" and type(value.state_dict) == "function" then
+    errors.raise("save: expected tensors, got an object; pass model:state_dict(), or use dl.train.checkpoint.save")
+  end
   if not dl.is_tensor(value) then
     check.that(type(value) == "table", "save", "the value", "a tensor or a table of tensors by name", value)
     local keys = sorted_keys(value, "a tensor's name")
     tensors, names = {}, ffi.new("const char *[?]", #keys + 1)
     for index, key in ipairs(keys) do
-      tensors[index] = check.that(dl.is_tensor(value[key]), "save", ("'%s'"):format(key), "a tensor", value[key])
+      local expected = "a tensor (dl.train.checkpoint.save stores numbers and nested tables too)"
+      tensors[index] = check.that(dl.is_tensor(value[key]), "save", ("'%s'"):format(key), expected, value[key])
       names[index - 1] = key
     end
   end

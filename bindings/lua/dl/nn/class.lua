@@ -67,6 +67,10 @@ local function instantiate(class, ...)
   local module = setmetatable({}, record)
   running[record.__call] = module
   module:init(...)
+  local first = type(module.forward) == "function" and debug.getlocal(module.forward, 1)
+  if first == "x" or first == "input" then -- which would receive the module
+    errors.raise("%s: define forward with a colon, as in function %s:forward(x)", class.class_name, class.class_name)
+  end
   return module
 end
 

@@ -15,6 +15,9 @@ local Module = { class_name = "Module", state_dict = state.save, state_keys = st
 --- Makes the module's parts.
 ---@param ... any
 function Module:init(...)
+  if self.__init or self.__init__ then
+    errors.raise("%s: name the constructor init, as in function %s:init()", self.class_name, self.class_name)
+  end
   if select("#", ...) > 0 then errors.raise("%s: got arguments, but has no init method", self.class_name) end
 end
 
@@ -36,6 +39,21 @@ local function check_self(self, method)
   if not parts.is_module(self) then errors.raise("%s: call it on a module with a colon: model:%s()", method, method) end
 end
 
+--- Lets a list of distinct values also serve as an iterator, for `for p in model:parameters() do`.
+---@param list any[]
+---@return any[] list
+local function iterable(list)
+  local positions = {}
+  return setmetatable(list, {
+    iterable = true,
+    __call = function(_, _, previous)
+      local position = previous and positions[previous] + 1 or 1
+      if list[position] then positions[list[position]] = position end
+      return list[position]
+    end,
+  })
+end
+
 --- Defines `method`, which gives a list, and named_`method`, which iterates over names and values.
 ---@param method string
 ---@param kind string
@@ -53,7 +71,7 @@ local function define_listing(method, kind, deep)
     return parts.select(recurses(...) and deep and parts.under(self) or parts.of(self), kind)
   end
   Module[method] = function(self, ...)
-    return (find(self, ...))
+    return iterable((find(self, ...)))
   end
   Module["named_" .. method] = function(self, ...)
     local values, names = find(self, ...)
@@ -241,4 +259,6 @@ function Module:__tostring()
   return text_of(self, {})
 end
 
-return Module
+return setmetatable(Module, {
+  __call = function() errors.raise('nn.Module is the base class; make a class of your own with nn.module("Name")') end,
+})

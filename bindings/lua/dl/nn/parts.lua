@@ -45,13 +45,14 @@ function parts.mark_parameter(tensor)
   parameters[tensor] = true
 end
 
---- Whether `value` is a table of data rather than an object. A JSON library's marks do not count.
+--- Whether `value` is a table of data rather than an object. A JSON library's marks do not count, nor do those on the
+--- lists that modules give.
 ---@param value any
 ---@return boolean
 function parts.is_plain_table(value)
   if type(value) ~= "table" then return false end
   local meta = getmetatable(value)
-  return meta == nil or (type(meta) == "table" and not meta.__index and not meta.__call)
+  return meta == nil or (type(meta) == "table" and not meta.__index and (meta.iterable or not meta.__call))
 end
 
 --- For error messages.

@@ -19,18 +19,29 @@ end
 
 --- The running calls outside `modules` and the code that dl generates (named "dl"), innermost first.
 ---@param modules string
----@return { place: string, name: string? }[]
+---@return { place: string, name: string?, source: string, callee: string }[] frames `callee` is a file in `modules`
 local function user_frames(modules)
-  local own, frames = "@" .. modules .. "/", {}
+  local own, frames, callee = "@" .. modules .. "/", {}, ""
   for level = 2, MAX_FRAMES_SEARCHED do
     local info = debug.getinfo(level, "Sln")
     if not info then break end
     if info.currentline > 0 and info.source:sub(1, #own) ~= own and info.source ~= "=dl" then
       local name = info.what ~= "main" and info.name or nil
-      frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = name }
+      frames[#frames + 1] = { place = info.short_src .. ":" .. info.currentline, name = name, source = info.source,
+        callee = callee }
     end
+    callee = info.source:sub(1, #own) == own and info.source:sub(#own + 1) or ""
   end
   return frames
+end
+
+--- Whether a script with `plain_errors` was in a call that fails for its files and data, not for its code.
+---@param frame { source: string, callee: string }
+---@return boolean
+local function is_about_input(frame)
+  local flags = package.loaded["dl.flags"]
+  return type(flags) == "table" and frame.source == flags.plain_script
+    and (frame.callee:find("^workloads/") or frame.callee:find("^dl/train/")) ~= nil
 end
 
 ---@param problem any
@@ -41,6 +52,11 @@ local function describe(problem, modules)
   if (os.getenv("DLR_TRACEBACK") or "0") ~= "0" then return debug.traceback(message, 2) end
   local frames = user_frames(modules)
   if #frames == 0 then return message end
+  if is_about_input(frames[1]) then
+    -- Any other place is where the user's own code failed, and stays.
+    local place = frames[1].place .. ": "
+    return message:sub(1, #place) == place and message:sub(#place + 1) or message
+  end
   if #frames == 1 then
     -- A message that points into a library still has to say which of the user's lines led there.
     local elsewhere = message:find("^[^\n]-%.lua:%d+: ") and not message:find(frames[1].place:match("^.*:"), 1, true)

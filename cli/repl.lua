@@ -40,6 +40,27 @@ local function is_unfinished(problem)
   return problem ~= nil and problem:find("'<eof>'$") ~= nil
 end
 
+--- Compiles an expression as an argument. A call is then no tail call, which would leave an error with no line to
+--- point at. The closing bracket has to be on the expression's last line, and so before any comment there.
+---@param source string
+---@return function?
+local function compile_argument(source)
+  for length = #source, 1, -1 do
+    if length == #source or source:sub(length + 1, length + 2) == "--" then
+      local chunk = load("return select(1, " .. source:sub(1, length) .. ")", "=stdin", "t")
+      if chunk then return chunk end
+    end
+  end
+end
+
+--- Whether `line` is `exit` or `quit`, with or without brackets, and the user has not given that name a meaning.
+---@param line string
+---@return boolean
+local function asks_to_leave(line)
+  local word = line:match("^%s*(%l+)%s*$") or line:match("^%s*(%l+)%s*%(%s*%)%s*$")
+  return (word == "exit" or word == "quit") and rawget(_G, word) == nil
+end
+
 --- Compiles `source` as an expression, or else as statements.
 ---@param source string
 ---@return function? chunk
@@ -47,8 +68,7 @@ end
 ---@return boolean? unfinished whether more lines could complete it
 local function compile(source)
   local expression, expression_problem = load("return " .. source, "=stdin", "t")
-  -- As an argument, a call is no tail call, which would leave an error with no line to point at.
-  if expression then return load("return select(1, " .. source .. "\n)", "=stdin", "t") or expression end
+  if expression then return compile_argument(source) or expression end
   -- Each entry is a chunk of its own, so a local would be gone by the next prompt: make it a global.
   local statements, problem = load(source:match("^local%s+([%w_,%s]+=.*)$") or source, "=stdin", "t")
   if not statements and source:find("^local%s") then statements, problem = load(source, "=stdin", "t") end
@@ -64,7 +84,7 @@ local function read_entry(interactive)
   repeat
     if interactive then io.stdout:write(source and ">> " or "> ") io.stdout:flush() end
     local line = io.stdin:read("*l")
-    if not line then return nil, problem end
+    if not line or not source and asks_to_leave(line) then return nil, problem end
     source = source and source .. "\n" .. line or line
     chunk, problem, unfinished = compile(source)
   until chunk or not unfinished
@@ -74,7 +94,7 @@ end
 ---@param host cli.Host
 ---@return integer status 1 if an entry failed and no person was there to see it
 return function(host)
-  if host.interactive then print(("dlrun %s. `dl` is defined; Ctrl-D leaves."):format(require("dl_build").version)) end
+  if host.interactive then print(("dlrun %s. `dl` is defined; `exit` leaves."):format(require("dl_build").version)) end
   local failed = false
   while true do
     local chunk, problem = read_entry(host.interactive)

@@ -6,6 +6,7 @@ local cot = require("workloads.cot")
 local flags, given = dl.flags.parse({
   description = "Trains a network to retrieve cloud optical thickness, by five-fold cross-validation.",
   standard = { out = "runs/cot", epochs = 5 },
+  plain_errors = true,
   { "data", aliases = { "data_dir" }, help = "A folder of HDF5 scenes. Without it, scenes are generated." },
   { "model_name", aliases = { "model_arch" }, choices = cot.MODELS, default = "okamura", help = "The model." },
   { "batch_size", "int", default = 128, min = 1, help = "Patches in a step." },
@@ -85,7 +86,8 @@ local function train_and_test(fold, run)
 end
 
 -- All folds
-local run = dl.train.open_run({ settings = flags, data_hash = cot.hash(scenes), outputs = cot.OUTPUTS })
+local run = dl.train.open_run({ settings = flags, data_hash = cot.hash(scenes), outputs = cot.OUTPUTS,
+  free = { "maps" } })
 local parts, summaries = {}, {}
 for index, fold in ipairs(folds) do parts[index] = run:part("fold", fold.index, { subfolder = #folds > 1 }) end
 for index, fold in ipairs(folds) do

@@ -205,6 +205,20 @@ describe("the REPL", function()
     assert.matches("19, 20, %.%.%. }\n$", enter("t = {} for i = 1, 1e5 do t[i] = i end\nt").stdout)
   end)
 
+  it("reports an entry of one line at line 1", function()
+    for _, entry in ipairs({ "x[1]", "x[1] -- a -- b", "x['--'] --[[a]] + 1 -- b", "error('no') -- a" }) do
+      assert.matches("^dlrun: stdin:1: ", enter(entry).stderr)
+    end
+    assert_prints("3\n", enter("1 --[[a]] + 2 -- b"))
+  end)
+
+  it("leaves on exit or quit, unless the name is the user's", function()
+    for _, word in ipairs({ "exit", "exit()", "quit", " quit ( ) " }) do
+      assert_prints("1\n", enter("1\n" .. word .. "\n2\n"))
+    end
+    assert_prints("7\n2\n", enter("exit = 7\nexit\n2\n"))
+  end)
+
   it("goes on after an error, and ends with status 1 if its input was no terminal", function()
     assert.same({ status = 1, stdout = "2\n", stderr = "dlrun: stdin:1: no\n" }, enter("error('no')\n2\n"))
     assert_fails(1, "'end' expected", enter("if true then\n"))

@@ -129,6 +129,63 @@ describe("train_cot.lua", function()
     end)
   end
 
+  it("resumes with other --maps and --patience, and says how to go on from a broken run", function()
+    local out = files.temporary_folder()
+    local function train(...)
+      return script("--data", data, "--model", own_model, "--fold", 0, "--out", out, "--epochs", 2, ...)
+    end
+    assert.equal(0, train("--maps=none").status)
+    process.shell("rm model.safetensors summary.json", { cwd = out })
+    for _, path in ipairs({ out, out .. "/checkpoint.safetensors" }) do
+      assert.matches("--resume --epochs 2", script("--predict", path, "--data", data).stderr, 1, true)
+    end
+    assert.matches("resumes after epoch 2", train("--resume", "--patience", 7).stdout)
+    assert.same({ "LES_profile_00001.png" }, files.list(out .. "/maps"))
+
+    files.write(out .. "/checkpoint.safetensors", files.read(out .. "/checkpoint.safetensors"):sub(1, 500))
+    assert.matches("move it away", train("--resume", "--epochs", 3).stderr)
+    assert(os.remove(out .. "/checkpoint.safetensors"))
+    assert.matches("epoch 1/3.*scene MSE", train("--resume", "--epochs", 3).stdout)
+  end)
+
+  it("refuses infinite retrievals, and warns of absurd ones", function()
+    local function train(bias)
+      local out = files.temporary_folder()
+      local model = files.write(out .. "/wild.lua", ([[
+        local model = require("dl").nn.Conv2d(2, 1, 1)
+        model.bias:detach():fill_(%g)
+        return model]]):format(bias))
+      return script("--data", data, "--model", model, "--fold", 0, "--epochs", 1, "--out", out), out
+    end
+    local result, out = train(1000)
+    assert.equal(1, result.status)
+    assert.matches("^dlrun: the model retrieves NaN or infinite.*lower %-%-lr", result.stderr)
+    assert.is_true(files.exists(out .. "/checkpoint.safetensors"))
+    assert.is_false(files.exists(out .. "/retrieved") or files.exists(out .. "/summary.json"))
+    result = train(-1e10)
+    assert.matches("^WARNING: .*diverged", result.stderr)
+    assert.matches("scene MSE 1e+20 over", result.stdout, 1, true)
+  end)
+
+  it("warns of inputs far from the model's scaling, and notes flags without effect", function()
+    local out = files.temporary_folder()
+    local result = script("--predict", trained, "--data", data, "--out", out, "--maps=none", "--lr", 1, "--seed", 1)
+    assert.equal("", result.stderr)
+    assert.matches("%-%-lr has no effect.*%-%-seed has no effect", result.stdout)
+    local bright = out .. "/bright.h5"
+    dl.io.save(bright, { [fixture.VISIBLE] = scenes[1].visible, [fixture.INFRARED] = scenes[1].infrared + 2 })
+    assert.matches("^WARNING: .*far outside.*bright.h5, 'Reflectance_2p13",
+      script("--predict", trained, "--data", bright, "--out", out).stderr)
+  end)
+
+  it("points at the line of a mistake in the user's model", function()
+    local out = files.temporary_folder()
+    for _, line in ipairs({ "dl.ones({ 2 }):reshape({ 3 })", "dl.train.load_model('absent')", "dl.absent.x = 1" }) do
+      local model = files.write(out .. "/m.lua", 'local dl = require("dl")\n' .. line .. "\nreturn 1")
+      assert.matches("^dlrun: [^\n]*m%.lua:2: ", script("--data", data, "--model", model, "--out", out).stderr)
+    end
+  end)
+
   it("gives one message for bad input, and leaves earlier outputs as they were", function()
     local before, folder = snapshot(trained), files.temporary_folder()
     local narrow = files.write(folder .. "/narrow.lua", 'return require("dl").nn.Conv2d(3, 1, 1)')
@@ -136,6 +193,7 @@ describe("train_cot.lua", function()
       { 2, "did you mean --epochs?", "--epoch", 1 },
       { 2, "did you mean cloudunet?", "--model_name", "cloudnet" },
       { 2, "did you mean okamura?", "--model", "okamra" },
+      { 2, "goes before the script's name", "--threads", 2 },
       { 2, "name two models", "--model", "dncnn", "--model_name", "okamura" },
       { 2, "--device cuda is not available", "--device", "cuda" },
       { 2, "--world_size 2 is not available", "--world_size", 2 },
@@ -150,11 +208,13 @@ describe("train_cot.lua", function()
     }) do
       local result = script("--data", data, "--out", trained, unpack(case, 3))
       assert(result.status == case[1] and result.stderr:find(case[2], 1, true), case[2] .. ": " .. result.stderr)
+      assert.not_matches("train_cot%.lua:%d", result.stderr)
     end
     local full = process.shell(("trap '' XFSZ; ulimit -f 64; $DLRUN scripts/train_cot.lua --data %s --out %s")
       :format(process.quote(data), process.quote(trained)))
     assert.equal(1, full.status)
-    assert.matches("checkpoint.safetensors", full.stderr)
+    assert.matches("^dlrun: [^\n]*checkpoint.safetensors[^\n]*\n$", full.stderr)
+    assert.not_matches("train_cot%.lua", full.stderr)
     assert.equal(before, snapshot(trained))
   end)
 end)

@@ -3,7 +3,8 @@ local dl = require("dl")
 
 local options = { MODELS = { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
 
-local TRAINING_ONLY = { "batch_size", "epochs", "export", "fold", "lr", "patience", "resume" }
+local TRAINING_ONLY = { "batch_size", "epochs", "export", "fold", "lr", "patience", "resume", "seed" }
+local NOT_FOR_EXPORT = { "batch_size", "epochs", "lr", "maps", "model", "model_name", "out", "patience", "resume" }
 
 ---@param flags table<string, any>
 local function check_hardware(flags)
@@ -31,6 +32,10 @@ function options.settle(flags, given)
       flags[name] = nil
     end
     if not given.out then flags.out = flags.out .. "_predictions" end
+  elseif flags.export then
+    for _, name in ipairs(NOT_FOR_EXPORT) do
+      if given[name] then dl.printf("Note: --%s has no effect with --export", name) end
+    end
   end
   if given.model_name or not flags.predict then flags.model = flags.model or flags.model_name end
   flags.model_name, flags.device, flags.world_size = nil, nil, nil

@@ -9,6 +9,9 @@ local scenes = require("workloads.cot.scenes")
 -- The original's weights come without their scaling, and it tests them all with these constants of its fold 4.
 local ORIGINAL_SCALING = { mean = { 0.1562, 0.1022 }, std = { 0.2152, 0.1091 } }
 
+-- In deviations from the training mean. The paper's scenes stay within about 1 on average and 8 in any pixel.
+local FAR_MEAN, FAR_PIXEL = 4, 20
+
 ---@param pair any
 ---@param above number
 ---@return boolean
@@ -68,10 +71,33 @@ local function load_retriever(flags)
   return Retriever.new(model, ORIGINAL_SCALING)
 end
 
+--- Warns of scenes that are unlike anything that the model was trained on.
+---@param list cot.Scene[]
+---@param scaling cot.Scaling
+local function warn_of_far_inputs(list, scaling)
+  local count, example = 0, nil
+  for _, scene in ipairs(list) do
+    for channel, map in ipairs({ scene.visible, scene.infrared }) do
+      local mean, std = scaling.mean[channel], scaling.std[channel]
+      local average, low, high = map:mean():item(), map:amin():item(), map:amax():item()
+      if math.abs(average - mean) > FAR_MEAN * std or math.max(high - mean, mean - low) > FAR_PIXEL * std then
+        count = count + 1
+        example = example or ("In %s, '%s' runs from %.3g to %.3g with mean %.3g; training had %.3g ± %.3g")
+          :format(scene.source, scenes.FIELDS[channel].dataset, low, high, average, mean, std)
+        break
+      end
+    end
+  end
+  if count == 0 then return end
+  report.warn("the reflectances of %d of %d scenes lie far outside those that the model was trained on, so their "
+    .. "retrievals cannot be trusted. %s. Check the units and fill values", count, #list, example)
+end
+
 ---@param flags table<string, any>
 ---@param list cot.Scene[]
 return function(flags, list)
   local retriever = load_retriever(flags)
+  warn_of_far_inputs(list, retriever.scaling)
   -- Predictions must not displace the run that made the model.
   if dl.io.kind(flags.out) == "directory" then
     for _, name in ipairs({ "model.safetensors", "checkpoint.safetensors", "fold_0" }) do

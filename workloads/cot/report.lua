@@ -13,11 +13,37 @@ local PATCH_COLUMNS = { "scene", "row", "column", "mse", "centre_mse", "ipa_mse"
 local CENTRE = 6
 local LOG_LIMITS, ERROR_LIMIT = { -6.6226, 9.3373 }, 4 -- the first pair is the paper's, so that maps compare with its
 local LOG_LABEL = "ln(COT + 0.01)"
+local WILD_LOG = 12 -- clear sky is -4.6 and the thickest cloud 7.6
 
 ---@class cot.Scores
 ---@field test_loss number? the mean scene MSE; nil if no scene has its truth
 ---@field baseline_loss number? IPA's over whole scenes; nil unless each of those scenes has a retrieval
 ---@field baseline_loss_same_area number? IPA's over the pixels that the model predicts
+
+--- Says, on standard error, that a result is in doubt.
+---@param format string
+---@param ... any
+function report.warn(format, ...)
+  io.stdout:flush()
+  io.stderr:write("WARNING: ", format:format(...), "\n")
+end
+
+--- An error with fixed decimals, unless it is too large for them.
+---@param value number
+---@param decimals integer
+---@return string
+local function figure(value, decimals)
+  return (math.abs(value) < 1000 and "%." .. decimals .. "f" or "%.3g"):format(value)
+end
+
+--- The likely cause of absurd retrievals, and its remedy.
+---@param run dl.Run
+---@return string
+local function diagnosis(run)
+  if run.settings.predict then return "its training diverged, or was on scenes unlike these" end
+  return ("its training has probably diverged, and a lower --lr may help. The checkpoint is kept as %s")
+    :format(run:checkpoint_path())
+end
 
 ---@param a dl.Tensor
 ---@param b dl.Tensor
@@ -81,7 +107,7 @@ end
 ---@param run dl.Run
 ---@param name string
 ---@param title string
----@param maps { prediction: dl.Tensor, truth: dl.Tensor?, ipa: dl.Tensor?, mask: dl.Tensor? }
+---@param maps { prediction: dl.Tensor, truth: dl.Tensor?, ipa: dl.Tensor?, fraction: dl.Tensor? }
 local function draw(run, name, title, maps)
   local panels = {}
   local function add(values, heading, label, palette, min, max)
@@ -91,7 +117,7 @@ local function draw(run, name, title, maps)
   add(maps.truth, "Truth", LOG_LABEL, "jet", unpack(LOG_LIMITS))
   add(maps.prediction, "Prediction", LOG_LABEL, "jet", unpack(LOG_LIMITS))
   add(maps.ipa, "IPA", LOG_LABEL, "jet", unpack(LOG_LIMITS))
-  add(maps.mask, "Cloud mask", "cloud fraction", "jet", 0, 1)
+  add(maps.fraction, "Cloud fraction", "of the pixel", "jet", 0, 1)
   for _, guess in ipairs(maps.truth and { { maps.prediction, "Prediction" }, { maps.ipa, "IPA" } } or {}) do
     add(guess[1] and guess[1] - maps.truth, guess[2] .. " - truth", "error", "diverging", -ERROR_LIMIT, ERROR_LIMIT)
   end
@@ -111,7 +137,7 @@ local function maps_of(scene, prediction, cut)
     prediction = prediction,
     truth = scene.thickness and patches.to_log(cut(scene.thickness)),
     ipa = scene.retrieval and patches.to_log(cut(scene.retrieval)),
-    mask = scene.fraction and cut(scene.fraction),
+    fraction = scene.fraction and cut(scene.fraction),
   }
 end
 
@@ -139,12 +165,13 @@ end
 ---@param scene cot.Scene
 ---@param patch_rows table[] receives the scene's
 ---@return table? row nil for a scene without its truth
+---@return number extreme the retrieved logarithm that is furthest from 0
 local function test_scene(run, retriever, scene, patch_rows)
   local answers, corners = retriever:windows(scene, retriever.size)
   local prediction = retriever:rebuild(scene, answers, corners)
   local thickness = patches.from_log(prediction)
-  if prediction:isfinite():logical_not():sum():item() > 0 then
-    errors.raise("the model gives NaN or infinite values for %s", scene.source)
+  if (prediction + thickness):isfinite():logical_not():sum():item() > 0 then
+    errors.raise("the model retrieves NaN or infinite values for %s: %s", scene.source, diagnosis(run))
   end
   run:write("retrieved/" .. scene.name .. ".h5", function(path)
     dl.io.save(path, { cot = thickness, log_cot = prediction },
@@ -159,14 +186,15 @@ local function test_scene(run, retriever, scene, patch_rows)
     end
   end
   if run.settings.maps ~= "none" then
-    draw(run, scene.name, row and ("%s, MSE %.3f"):format(scene.name, row.mse) or scene.name, maps)
+    draw(run, scene.name, row and ("%s, MSE %s"):format(scene.name, figure(row.mse, 3)) or scene.name, maps)
   end
   if row or run.settings.maps == "patches" then
     if retriever.size ~= patches.SIZE then answers, corners = retriever:windows(scene, patches.SIZE) end
     if row then score_patches(patch_rows, scene, answers, corners) end
     if run.settings.maps == "patches" then draw_patches(run, retriever, scene, answers, corners) end
   end
-  return row
+  local low, high = prediction:amin():item(), prediction:amax():item()
+  return row, high > -low and high or low
 end
 
 --- Retrieves each scene, and leaves the results, their maps and, where there is truth, their errors in the run.
@@ -176,18 +204,27 @@ end
 ---@return cot.Scores
 function report.test(run, retriever, scenes)
   local rows, patch_rows, bar = {}, {}, dl.progress.new(#scenes, { label = "scenes" })
+  local wildest, wildest_scene = 0, nil
   for index, scene in ipairs(scenes) do
-    dl.scope(function() rows[#rows + 1] = test_scene(run, retriever, scene, patch_rows) end)
+    dl.scope(function()
+      local row, extreme = test_scene(run, retriever, scene, patch_rows)
+      rows[#rows + 1] = row
+      if math.abs(extreme) > math.abs(wildest) then wildest, wildest_scene = extreme, scene.source end
+    end)
     bar:update(index)
   end
   bar:finish()
+  if math.abs(wildest) > WILD_LOG then
+    report.warn("the model retrieves %s = %.3g for %s, which no cloud has: %s", LOG_LABEL, wildest, wildest_scene,
+      diagnosis(run))
+  end
   if #rows == 0 then return {} end
   run:write_text("scenes.csv", dl.train.csv.encode(SCENE_COLUMNS, rows))
   run:write_text("patches.csv", dl.train.csv.encode(PATCH_COLUMNS, patch_rows))
   local scores = { test_scenes = #rows, test_loss = mean_of(rows, "mse"), baseline_loss = mean_of(rows, "ipa_mse"),
     baseline_loss_same_area = mean_of(rows, "ipa_mse_same_area") }
-  dl.printf("%sscene MSE %.4f over %d scene%s; IPA %s", run.label and run.label .. " " or "", scores.test_loss, #rows,
-    #rows == 1 and "" or "s", scores.baseline_loss and ("%.4f"):format(scores.baseline_loss) or "not available")
+  dl.printf("%sscene MSE %s over %d scene%s; IPA %s", run.label and run.label .. " " or "", figure(scores.test_loss, 4),
+    #rows, #rows == 1 and "" or "s", scores.baseline_loss and figure(scores.baseline_loss, 4) or "not available")
   return scores
 end
 
@@ -208,16 +245,16 @@ local function print_table(summaries, overall)
     for _, column in ipairs(AVERAGED) do
       -- Padding counts bytes, and ± is two.
       local text = column[2] and cell(column[1], column[2])
-      if text then cells[#cells + 1] = (" "):rep(17 - #text:gsub("±", "+")) .. text end
+      if text then cells[#cells + 1] = (" "):rep(math.max(17 - #text:gsub("±", "+"), 2)) .. text end
     end
     dl.printf("%s", table.concat(cells))
   end
   line("fold", function(_, heading) return heading end)
   for _, summary in ipairs(summaries) do
-    line(summary.fold, function(key) return summary[key] and ("%.4f"):format(summary[key]) or "-" end)
+    line(summary.fold, function(key) return summary[key] and figure(summary[key], 4) or "-" end)
   end
   line("mean", function(key)
-    return overall[key] and ("%.3f ± %.3f"):format(overall[key], overall[key .. "_std"]) or "-"
+    return overall[key] and figure(overall[key], 3) .. " ± " .. figure(overall[key .. "_std"], 3) or "-"
   end)
 end
 

@@ -25,22 +25,22 @@ local scenes = {}
 ---@field max number
 ---@field rule string
 
--- The bounds are far outside nature's. They catch fill values such as -999 and 9.97e36.
-local REFLECTANCE = "a reflectance is between -100 and 1e6, or NaN where there is none"
-local THICKNESS = "an optical thickness is between 0 and 1e6, or NaN for clear sky"
+-- The bounds leave room for noise below 0, sun glint and deep convection, but not for fill values such as -1 and 9999.
+local REFLECTANCE = "a reflectance is between -0.5 and 10: replace fill values by NaN, and divide percent by 100"
+local THICKNESS = "an optical thickness is between 0 and 2000: replace fill values by NaN, which means clear sky"
 
 ---@type cot.Field[]
 scenes.FIELDS = {
-  { key = "visible", dataset = "Reflectance_0p66_(200m resolution)", array = "X", channel = 0, min = -100, max = 1e6,
+  { key = "visible", dataset = "Reflectance_0p66_(200m resolution)", array = "X", channel = 0, min = -0.5, max = 10,
     rule = REFLECTANCE },
-  { key = "infrared", dataset = "Reflectance_2p13_(200m resolution)", array = "X", channel = 1, min = -100, max = 1e6,
+  { key = "infrared", dataset = "Reflectance_2p13_(200m resolution)", array = "X", channel = 1, min = -0.5, max = 10,
     rule = REFLECTANCE },
-  { key = "retrieval", dataset = "Retrieved_COT_200m_resolution", array = "X", channel = 2, min = 0, max = 1e6,
+  { key = "retrieval", dataset = "Retrieved_COT_200m_resolution", array = "X", channel = 2, min = 0, max = 2000,
     rule = THICKNESS },
   { key = "thickness", dataset = "Cloud_optical_thickness_(200m resolution)", array = "Y", channel = 0, min = 0,
-    max = 1e6, rule = THICKNESS },
+    max = 2000, rule = THICKNESS },
   { key = "fraction", dataset = "Cloud_fraction_(200m)", array = "Y", channel = 1, min = 0, max = 1 + 1e-6,
-    rule = "a cloud fraction is between 0 and 1" },
+    rule = "a cloud fraction is between 0 and 1: replace fill values by NaN, and divide percent by 100" },
 }
 
 local RETRIEVAL = scenes.FIELDS[3]

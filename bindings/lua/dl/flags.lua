@@ -5,6 +5,10 @@ local errors = require("dl.errors")
 
 local flags = {}
 
+--- The chunk name of the script that asked for `plain_errors`, for whoever reports uncaught errors.
+---@type string?
+flags.plain_script = nil
+
 ---@class dl.Flag
 ---@field [1] string the name, with `_` between words
 ---@field [2] "string"|"int"|"number"|"bool"|nil the type; "string" if left out
@@ -23,11 +27,13 @@ local flags = {}
 ---@field description string?
 ---@field epilog string?
 ---@field standard { out: string, epochs: integer?, rounds: integer? }? adds the flags of all training scripts
+---@field plain_errors boolean? errors from dl.train and workloads name no line of the script
 
 local LARGEST_INT = 2 ^ 53 - 1
 local TRUTH = { ["true"] = true, yes = true, on = true, ["1"] = true }
 local FALSEHOOD = { ["false"] = true, no = true, off = true, ["0"] = true }
 local VALUE_NAMES = { string = "TEXT", int = "N", number = "X" }
+local DLRUN_FLAGS = { ["--threads"] = "N", ["--device"] = "D" }
 
 ---@param defaults { out: string, epochs: integer?, rounds: integer? }
 ---@return dl.Flag[]
@@ -180,6 +186,10 @@ local function normalise(list, words)
     if not name then return nil, ("expected a flag, got '%s'; --help lists the flags"):format(word) end
     local spelling = dashes .. name:gsub("-", "_")
     local flag = by_spelling[spelling]
+    if not flag and DLRUN_FLAGS[spelling] then
+      return nil, ("%s is dlrun's own flag and goes before the script's name: dlrun %s %s %s ..."):format(spelling,
+        spelling, DLRUN_FLAGS[spelling], program_name())
+    end
     if not flag then return nil, ("unknown flag %s%s%s"):format(dashes, name, hint(spelling, known)) end
     if not word:find("=", 1, true) then
       if flag[2] == "bool" and not (following and value_of(flag, following) ~= nil) then
@@ -252,6 +262,7 @@ end
 ---@return table<string, boolean> given which flags the user typed
 function flags.parse(set, words)
   words = words or rawget(_G, "arg") or {}
+  if set.plain_errors then flags.plain_script = debug.getinfo(2, "S").source end
   for _, word in ipairs(words) do
     if word == "--help" or word == "-h" then
       print(flags.help(set))

@@ -80,6 +80,11 @@ describe("cot.read_scenes", function()
     { fixture.THICKNESS, -0.5, "a negative value, -0.5," },
     { fixture.INFRARED, -999, "a negative value, -999," },
     { fixture.INFRARED, 9.97e36, "a value, 9.97e+36," },
+    { fixture.VISIBLE, -1, "a negative value, -1," },
+    { fixture.VISIBLE, -99, "a negative value, -99," },
+    { fixture.VISIBLE, 45, "a value, 45," },
+    { fixture.INFRARED, 65535, "a value, 65535," },
+    { fixture.THICKNESS, 9999, "a value, 9999," },
     { fixture.FRACTION, 75, "a value, 75," },
   }) do
     it("gives the file, dataset and position of " .. case[3], function()
@@ -87,9 +92,16 @@ describe("cot.read_scenes", function()
         values:select(0, 7):select(0, 21):fill_(case[2])
         return values
       end)
-      assert_raises(read, ("%s: '%s' has %s at row 7, column 21"):format(second, case[1], case[3]))
+      assert_raises(read, ("%s: '%s' has %s at row 7, column 21"):format(second, case[1], case[3]), "fill values")
     end)
   end
+
+  it("takes noise and sun glint, but no fill value in a retrieval", function()
+    rewrite(fixture.VISIBLE, function(values) return dl.where(values:gt(values:mean()), 3, values - values - 0.05) end)
+    assert.same({ -0.05, 3 }, { read()[2].visible:amin():item(), read()[2].visible:amax():item() })
+    dl.io.save(fixture.path(folder .. "/COT_retrievals", 2), { [fixture.RETRIEVAL] = scenes[2].retrieval * 0 + 65535 })
+    assert_raises(read, fixture.RETRIEVAL, "65535", "fill values")
+  end)
 
   it("names a dataset of the wrong shape", function()
     rewrite(fixture.FRACTION, function(values) return values:narrow(1, 0, 24) end)

@@ -4,7 +4,7 @@ local dl = require("dl")
 local errors = require("dl.errors")
 local json = require("dl.train.json")
 
-local checkpoint = {}
+local checkpoint = { NAME = "checkpoint.safetensors" }
 
 local FORMAT, VERSION = "dlrun checkpoint", 1
 
@@ -24,6 +24,10 @@ local function pack(value, path, tensors)
     return value
   elseif type(value) ~= "table" then
     errors.raise("checkpoint: cannot store the %s at '%s'", type(value), path)
+  elseif getmetatable(value) and type(value.state_dict) == "function" then
+    return pack(value:state_dict(), path, tensors)
+  elseif json.is_object(value) then
+    errors.raise("checkpoint: cannot store the table at '%s', which has a metatable but no state_dict method", path)
   end
   local copy, length = {}, #value
   for key, item in pairs(value) do
@@ -57,7 +61,7 @@ local function checksum(text, tensors)
 end
 
 ---@param path string ends in .safetensors
----@param state table
+---@param state table a module, optimiser or schedule in it is stored as its state_dict
 function checkpoint.save(path, state)
   local tensors = {}
   local text = json.encode({ format = FORMAT, format_version = VERSION, state = pack(state, "", tensors) })

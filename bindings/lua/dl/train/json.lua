@@ -37,6 +37,13 @@ local function as_utf8(text)
   end))
 end
 
+--- Whether `value` is an object, such as a module, whose fields alone would not give it back. A list is its items.
+---@param value any
+---@return boolean
+function json.is_object(value)
+  return type(value) == "table" and getmetatable(value) ~= nil and rawget(value, 1) == nil
+end
+
 local Number = { __tojson = function(box) return json.number(box[1]) end }
 
 ---@param value any
@@ -48,6 +55,8 @@ local function prepare(value)
     return as_utf8(value)
   elseif type(value) ~= "table" then
     return value
+  elseif json.is_object(value) then
+    errors.raise("JSON holds only plain tables, not one with a metatable, such as a module or an optimiser")
   end
   local copy = {}
   for key, item in pairs(value) do copy[key] = prepare(item) end

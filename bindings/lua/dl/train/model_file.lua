@@ -2,6 +2,7 @@
 -- else prediction needs.
 local dl = require("dl")
 local errors = require("dl.errors")
+local checkpoint = require("dl.train.checkpoint")
 local json = require("dl.train.json")
 
 local model_file = { NAME = "model.safetensors" }
@@ -9,11 +10,41 @@ local model_file = { NAME = "model.safetensors" }
 local FORMAT, VERSION = "dlrun model", 1
 
 ---@param path string
----@param weights table<string, dl.Tensor>
+---@param weights dl.nn.Module|table<string, dl.Tensor>
 ---@param description table plain data, such as the model's name and the input's scaling
 function model_file.save(path, weights, description)
+  if dl.nn.is_module(weights) then weights = weights:state_dict() end
+  if type(weights) ~= "table" or getmetatable(weights) then
+    errors.raise("save_model: expected a module or a plain table of tensors; dl.train.checkpoint.save stores the rest")
+  end
   local text = json.encode({ format = FORMAT, format_version = VERSION, description = description })
   dl.io.save(path, weights, { metadata = { dlrun = text } })
+end
+
+--- How to get a model from a run that has not written one, or "" if `folder` holds no checkpoint.
+---@param folder string
+---@return string
+local function way_forward(folder)
+  local places, epoch, found, finished = { folder }, nil, false, nil
+  for _, name in ipairs(dl.io.list_directory(folder)) do
+    local place = folder .. "/" .. name
+    if not name:find("^earlier_%d+$") and dl.io.kind(place) == "directory" then places[#places + 1] = place end
+  end
+  for _, place in ipairs(places) do
+    local path = place .. "/" .. checkpoint.NAME
+    if dl.io.kind(path) then
+      local ok, state = pcall(checkpoint.load, path)
+      if ok and type(state.loop) == "table" then epoch = math.max(epoch or 0, state.loop.epoch) end
+      found, finished = true, finished or dl.io.kind(place .. "/" .. model_file.NAME) and place
+    end
+  end
+  if not found then return "" end
+  local text = ". To finish the run, repeat its command with --resume"
+  -- The parts of a run share their epochs, so a part's own count may be too low for the others.
+  if epoch and dl.io.kind(folder .. "/run.json") then
+    text = ("%s; to stop at the epoch that it has reached, with --resume --epochs %d"):format(text, epoch)
+  end
+  return finished and ("%s. There is a finished model in %s"):format(text, finished) or text
 end
 
 ---@param path string a model file, or the folder of a run
@@ -24,13 +55,17 @@ function model_file.load(path)
   if dl.io.kind(path) == "directory" then
     local file = path:gsub("/+$", "") .. "/" .. model_file.NAME
     if not dl.io.kind(file) then
-      errors.raise("%s holds no %s; a run writes it when its training ends", path, model_file.NAME)
+      errors.raise("%s holds no %s; a run writes it when its training ends%s", path, model_file.NAME,
+        way_forward((path:gsub("(.)/+$", "%1"))))
     end
     path = file
   end
   if path:lower():find("%.pth?$") and dl.io.kind(path) then
     errors.raise("%s: PyTorch's own checkpoints cannot be read; save the state_dict with "
       .. "safetensors.torch.save_file and give that file", path)
+  end
+  if path:match("[^/]*$") == checkpoint.NAME and dl.io.kind(path) and dl.io.metadata(path).checksum then
+    errors.raise("%s is a checkpoint, not a model%s", path, way_forward(path:match("^(.+)/") or "."))
   end
   local format = dl.io.format(path)
   if format ~= "safetensors" then errors.raise("%s is not a model: expected safetensors, got %s", path, format) end

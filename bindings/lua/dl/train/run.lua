@@ -9,10 +9,10 @@ local native = require("dl.native")
 
 local RUN_FORMAT, SUMMARY_FORMAT, VERSION = "dlrun run record", "dlrun summary", 1
 local RECORD, SUMMARY, METRICS = "run.json", "summary.json", "metrics.jsonl"
-local CHECKPOINT, PLOT = "checkpoint.safetensors", "loss.svg"
+local CHECKPOINT, PLOT = checkpoint.NAME, "loss.svg"
 local STANDARD_OUTPUTS = { RECORD, SUMMARY, METRICS, CHECKPOINT, PLOT, model_file.NAME }
 -- Settings that may differ when a run resumes. The data count by their hash, not their path.
-local FREE_SETTINGS = { "data", "out", "resume", "epochs", "rounds" }
+local FREE_SETTINGS = { "data", "out", "resume", "epochs", "rounds", "patience" }
 
 ---@class dl.RunOptions
 ---@field settings table<string, any> the flags; `out` names the folder and `resume` asks to go on
@@ -187,7 +187,11 @@ end
 ---@return table? state nil unless the run is resuming and got as far as a checkpoint
 function Run:load_checkpoint()
   local path = self:inherited(CHECKPOINT)
-  return path and checkpoint.load(path)
+  if not path then return nil end
+  local ok, state = pcall(checkpoint.load, path)
+  if ok then return state end
+  error(("%s. Restore the checkpoint from a copy, or move it away: --resume then trains %s from the start")
+    :format(state, self.label or "the run"), 0)
 end
 
 --- Makes metrics.jsonl hold a line for each record. `history` only grows from call to call.
@@ -239,7 +243,6 @@ end
 ---@param weights dl.nn.Module|table<string, dl.Tensor>
 ---@param description table what prediction needs beside the weights
 function Run:save_model(weights, description)
-  if dl.nn.is_module(weights) then weights = weights:state_dict() end
   self:write(model_file.NAME, function(path) model_file.save(path, weights, description) end)
 end
 

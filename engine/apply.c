@@ -40,11 +40,17 @@ static bool run_now(dlr_context *ctx, const dlr_op *op, const dlr_call *call, co
     return done;
 }
 
+/* Whether the call gives every byte of `x`'s storage a new value without reading it, as zero_ on a gradient does. */
+static bool replaces_all(const dlr_op *op, const dlr_call *call, const dlr_tensor *x) {
+    return op->kernel == DLR_KERNEL_COPY && (!call->in[0] || call->in[0]->storage != x->storage) && x == call->out[0] &&
+           (size_t)dlr_numel(x) * dlr_dtype_size(x->dtype) == x->storage->bytes;
+}
+
 bool dlr_issue(dlr_context *ctx, const dlr_op *op, const dlr_call *call) {
     if (dlr_failed(ctx)) return false;
     for (int k = 0; k < DLR_MAX_OPERANDS; k++) {
         const dlr_tensor *x = dlr_operand(call, k);
-        if (x && x->storage->lost) return dlr_check_computed(ctx, op->name, x);
+        if (x && x->storage->lost && !replaces_all(op, call, x)) return dlr_check_computed(ctx, op->name, x);
     }
     if (op->kernel == DLR_KERNEL_NONE) return true;
     dlr_numbers numbers = {.seed = ctx->seed, .draw = ctx->draws};
@@ -53,8 +59,11 @@ bool dlr_issue(dlr_context *ctx, const dlr_op *op, const dlr_call *call) {
         bool done = ctx->step_depth ? dlr_record(ctx, op, call, &numbers)
                                     : dlr_synchronize(ctx) == DLR_OK && run_now(ctx, op, call, &numbers);
         if (!done) return false;
-        for (int k = 0; k < DLR_MAX_OUTPUTS; k++)
-            if (call->out[k]) call->out[k]->storage->version++;
+        for (int k = 0; k < DLR_MAX_OUTPUTS; k++) {
+            if (!call->out[k]) continue;
+            call->out[k]->storage->version++;
+            call->out[k]->storage->lost = false;
+        }
     }
     ctx->draws += op->random;
     return true;

@@ -26,6 +26,9 @@ DLR_API dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x);
 DLR_API void dlr_release_later(dlr_context *ctx, dlr_tensor *x);
 DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
 
+/* As dlr_number(), for true and false: beside a bool tensor the result stays bool. */
+DLR_API dlr_tensor *dlr_boolean(dlr_context *ctx, bool value);
+
 /* The element-wise functions of engine/kernels/functions.h by name, for binding them in bulk; -1 if there is none. */
 DLR_API int dlr_function_find(const char *name);
 /* Operands that the function does not take are NULL. The second form writes the result to `a`. */

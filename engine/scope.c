@@ -7,15 +7,18 @@ dlr_tensor *dlr_keep(dlr_context *ctx, dlr_tensor *x) {
     return x;
 }
 
-/* A base is no view and a gradient has no gradient, so the recursion is shallow. */
+/* A gradient can be given a gradient in turn, hence the loop. Neither a base nor a gradient is a view, so the recursion
+ * is shallow. */
 void dlr_release(dlr_context *ctx, dlr_tensor *x) {
-    if (!x || --x->refs > 0) return;
-    x->storage->refs--;
-    dlr_storage_drop_if_unused(ctx, x->storage);
-    dlr_node_release(ctx, x->node);
-    dlr_release(ctx, x->grad);
-    dlr_release(ctx, x->base);
-    dlr_small_give(&ctx->small, x, sizeof *x);
+    while (x && --x->refs == 0) {
+        dlr_tensor *grad = x->grad;
+        x->storage->refs--;
+        dlr_storage_drop_if_unused(ctx, x->storage);
+        dlr_node_release(ctx, x->node);
+        dlr_release(ctx, x->base);
+        dlr_small_give(&ctx->small, x, sizeof *x);
+        x = grad;
+    }
 }
 
 /* One entry always stays free, for dlr_scope_return(). */

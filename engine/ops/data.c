@@ -36,16 +36,22 @@ dlr_tensor *dlr_from_data(dlr_context *ctx, dlr_dtype dtype, const int64_t *shap
     return x;
 }
 
-dlr_tensor *dlr_number(dlr_context *ctx, double value) {
-    bool whole = fabs(value) < 0x1p63 && value == (double)(int64_t)value && (value != 0 || !signbit(value));
-    int64_t integer = whole ? (int64_t)value : 0;
-    dlr_tensor *x =
-        whole ? dlr_from_data(ctx, DLR_INT64, NULL, 0, &integer) : dlr_from_data(ctx, DLR_FLOAT64, NULL, 0, &value);
+static dlr_tensor *constant(dlr_context *ctx, dlr_dtype dtype, const void *data, double value) {
+    dlr_tensor *x = dlr_from_data(ctx, dtype, NULL, 0, data);
     if (!x) return NULL;
     x->is_number = x->read_only = true;
     x->number = value;
     return x;
 }
+
+/* -0 is whole too, since that is what Lua makes of a negated count of 0. Its sign lives on in `number`. */
+dlr_tensor *dlr_number(dlr_context *ctx, double value) {
+    if (fabs(value) < 0x1p63 && value == (double)(int64_t)value)
+        return constant(ctx, DLR_INT64, &(int64_t){(int64_t)value}, value);
+    return constant(ctx, DLR_FLOAT64, &value, value);
+}
+
+dlr_tensor *dlr_boolean(dlr_context *ctx, bool value) { return constant(ctx, DLR_BOOL, &(uint8_t){value}, value); }
 
 /* The address of the first element, once all that was recorded for it has run. */
 static char *settle(dlr_context *ctx, const char *name, dlr_tensor *x) {

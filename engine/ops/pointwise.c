@@ -58,7 +58,7 @@ static bool resolve(dlr_context *ctx, operands *o, int function, dlr_tensor *a, 
     if (!dlr_check_given(ctx, o->name, o->in, arity)) return false;
     o->common = dlr_result_type(o->in, arity);
     /* Lua cannot tell 1 from 1.0, and with no tensor to go by, its numbers are float32. */
-    bool all_numbers = true;
+    bool all_numbers = o->common != DLR_BOOL;
     for (int k = function == DLR_FUNCTION_WHERE; k < arity; k++) all_numbers &= o->in[k]->is_number;
     if (all_numbers || (functions[function].kind == REAL && !dlr_is_float(o->common))) o->common = DLR_FLOAT32;
     o->result = functions[function].kind == TEST ? DLR_BOOL : o->common;

@@ -1,15 +1,17 @@
 /* Places temporaries and workspaces in one arena. Memory is reused as soon as its last reader has run, which keeps the
  * arena small and the reused lines in cache. */
 #include "plan/plan.h"
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct gap {
     size_t at, bytes;
 } gap;
 
+/* Past this many gaps the smallest is forgotten, so that planning takes time in proportion to the step's length. */
+enum { MAX_GAPS = 256 };
+
 typedef struct layout {
-    gap *gaps; /* by address, never adjacent */
+    gap gaps[MAX_GAPS + 1]; /* by address, never adjacent */
     size_t count, top;
 } layout;
 
@@ -49,6 +51,11 @@ static void give(layout *l, size_t at, size_t bytes) {
         l->gaps[next - 1].bytes += l->gaps[next].bytes;
         remove_gap(l, next);
     }
+    if (l->count <= MAX_GAPS) return;
+    size_t smallest = 0;
+    for (i = 1; i < l->count; i++)
+        if (l->gaps[i].bytes < l->gaps[smallest].bytes) smallest = i;
+    remove_gap(l, smallest);
 }
 
 static dlr_plan_slot *temporary(dlr_plan *plan, const dlr_instr *instr, int k) {
@@ -57,9 +64,8 @@ static dlr_plan_slot *temporary(dlr_plan *plan, const dlr_instr *instr, int k) {
     return slot && slot->kind == DLR_SLOT_TEMPORARY ? slot : NULL;
 }
 
-bool dlr_plan_lay_out(dlr_plan *plan) {
-    layout l = {.gaps = malloc((plan->slot_count + 3) * sizeof(gap))};
-    if (!l.gaps) return false;
+void dlr_plan_lay_out(dlr_plan *plan) {
+    layout l = {0};
     dlr_plan_trace(plan);
     for (size_t i = 0; i < plan->instr_count && l.top != SIZE_MAX; i++) {
         dlr_plan_instr *step = &plan->instrs[i];
@@ -78,6 +84,4 @@ bool dlr_plan_lay_out(dlr_plan *plan) {
         }
     }
     plan->arena_bytes = l.top;
-    free(l.gaps);
-    return true;
 }

@@ -87,7 +87,10 @@ dlr_plan *dlr_plan_build(dlr_context *ctx, const int64_t *key, size_t key_size) 
         decode(plan);
         dlr_plan_drop_unused(plan);
         dlr_plan_fuse(plan, &ctx->device);
-        if (prepare_all(ctx, plan) && dlr_plan_lay_out(plan)) return plan;
+        if (prepare_all(ctx, plan)) {
+            dlr_plan_lay_out(plan);
+            return plan;
+        }
     }
     dlr_plan_free(plan);
     return dlr_fail_host_memory(ctx, "step"); /* unless prepare_all() has left its own error */

@@ -44,7 +44,7 @@ void dlr_plan_free(dlr_plan *plan);
 /* The passes, in order. */
 void dlr_plan_drop_unused(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan, const dlr_device *device);
-bool dlr_plan_lay_out(dlr_plan *plan); /* false if there is no memory */
+void dlr_plan_lay_out(dlr_plan *plan);
 
 /* Counts each slot's uses, and notes the first one and the last write. */
 void dlr_plan_trace(dlr_plan *plan);

@@ -30,7 +30,8 @@ bool dlr_record(dlr_context *ctx, const dlr_op *op, const dlr_call *call, const 
         if (!x) continue;
         if (x->storage->slot < 0) {
             x->storage->slot = (int64_t)r->slot_count;
-            r->slots[r->slot_count++] = (dlr_slot){.storage = x->storage, .external = x->storage->data != NULL};
+            bool has_values = x->storage->data && !x->storage->lost;
+            r->slots[r->slot_count++] = (dlr_slot){.storage = x->storage, .external = has_values};
         }
         start[1] |= 1 << k;
         r->offsets[r->operand_count++] = dlr_byte_offset(x);

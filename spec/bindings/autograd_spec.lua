@@ -93,6 +93,15 @@ describe("autograd", function()
     close({ 1, 1, 1, 1 }, source)
   end)
 
+  it("keeps earlier views of such a parameter out of its graph", function()
+    local weight = dl.ones(4000):narrow(0, 3996, 4):reshape({ 2, 2 }):detach()
+    local row, scale = weight:select(0, 1), leaf({ 3 })
+    weight:requires_grad_():requires_grad_(false):mul_(scale)
+    assert.is_false(row.requires_grad);
+    (row:sum() + weight:sum()):backward()
+    close({ 4 }, scale.grad)
+  end)
+
   it("sums the gradients of many slices into one tensor", function()
     local x = dl.ones({ 200, 1000 }):requires_grad_()
     local function backward()

@@ -46,6 +46,35 @@ describe("memory", function()
     end
   )
 
+  it("is collected for a number too, when garbage fills it to the last byte", function()
+    local code = [[
+      local x = dl.ones(2 ^ 20)
+      for _, add in ipairs({ function() return x + 1 end, function() return x:add(x, 2) end }) do
+        for _ = 1, 8 do
+          while dl.stats().bytes_in_use < 2 ^ 24 - 2 ^ 21 do x:exp() end
+          io.write(add():max():item())
+        end
+      end]]
+    assert.equal("2222222233333333", output_of(code, "16M"))
+  end)
+
+  it("gets back what a failed op had taken", function()
+    local code = "local x = dl.ones(2 ^ 20) print((pcall(x.var, x)), dl.ones(2 ^ 20):sum():item())"
+    assert.equal("false\t1048576\n", output_of(code, "10M"))
+  end)
+
+  it("is freed along a chain of gradients of any length", function()
+    local code = [[
+      dl.scope(function()
+        local last = dl.zeros(1)
+        for _ = 1, 400000 do last.grad = dl.zeros(1) last = last.grad end
+      end)
+      collectgarbage()
+      dl.zeros(0)
+      print(dl.stats().bytes_in_use)]]
+    assert.equal("0\n", output_of(code, "1G"))
+  end)
+
   it("says what was asked when it runs out, and work goes on", function()
     local output = output_of(
       [[

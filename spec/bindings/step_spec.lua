@@ -141,6 +141,37 @@ describe("dl.step", function()
     assert.is_true((model.weight - before):abs():min():item() > 0)
   end)
 
+  it("lets a gradient that a failed step lost be zeroed and used again", function()
+    local w = dl.zeros(1, 2):requires_grad_()
+    local train = dl.step(function(labels)
+      if w.grad then w.grad:zero_() end
+      dl.cross_entropy(w, labels):backward()
+    end)
+    for _ = 1, 2 do
+      raises(function() train(dl.tensor({ 7 }):long()) end, "7")
+    end
+    raises(function() w.grad:narrow(1, 0, 1):zero_() end, "the step that made it failed")
+    train(dl.tensor({ 1 }):long())
+    close({ { 0.5, -0.5 } }, w.grad)
+  end)
+
+  it("keeps temporaries apart when their lifetimes leave many gaps", function()
+    local total = dl.step(function()
+      local early, late, sum = {}, {}, dl.zeros(4)
+      for i = 1, 1000 do
+        early[i], late[i] = dl.full({ 4 }, 1), dl.full({ 4 }, i)
+      end
+      for _, x in ipairs(early) do
+        sum:add_(x)
+      end
+      for _, x in ipairs(late) do
+        sum:add_((x:expand(8, 4) + 1):sum(0))
+      end
+      return sum
+    end)()
+    close(dl.full({ 4 }, 1000 + 8 * (500500 + 1000)), total, 0)
+  end)
+
   it("nests, and survives coroutines that leave it out of order", function()
     local inner = dl.step(function(x) return x + 1 end)
     close({ 4 }, dl.step(function(x) return inner(inner(x)) + 1 end)(dl.ones(1)))

@@ -59,6 +59,7 @@ function arguments.ints(value, parameter)
   if type(value) ~= "table" or (#value == 0 and next(value) ~= nil) then
     refuse(parameter, "a whole number or a list of them", value)
   end
+  errors.check_list(value, parameter.label)
   for index = 1, #value do
     arguments.int(value[index], parameter)
   end

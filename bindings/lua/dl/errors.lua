@@ -99,4 +99,20 @@ function errors.names_in(names)
   return list
 end
 
+--- Refuses a list with gaps, or with options mixed in as in dl.zeros({ 2, 3, dtype = "int64" }): both would go unseen.
+---@param list table
+---@param label string such as "zeros: size"
+function errors.check_list(list, label)
+  local count = 0
+  for _ in next, list do
+    count = count + 1
+  end
+  if count == #list then return end
+  local name = errors.names_in(list)[1]
+  if name then
+    errors.raise("%s is a list, so '%s' cannot go inside it; put { %s = ... } after the list", label, name, name)
+  end
+  errors.raise("%s is a list with gaps; is one of its entries nil?", label)
+end
+
 return errors

@@ -70,6 +70,7 @@ native.pointer = pointer
 function native.raise_pending()
   local message = C.dlr_error_status(ctx) ~= OK and ffi.string(C.dlr_error(ctx)) or "the engine gave no result"
   C.dlr_clear_error(ctx)
+  C.dlr_sweep(ctx, false) -- what the failed call made on its way
   errors.raise("%s", message)
 end
 
@@ -139,6 +140,16 @@ local function result(tensor)
   return x
 end
 native.result = result
+
+--- A number as a C tensor, valid through the next call. This may collect, so take the other pointers afterwards.
+---@param value number
+---@return any
+function native.number(value)
+  local tensor = C.dlr_number(ctx, value)
+  if tensor == nil and native.made_room() then tensor = C.dlr_number(ctx, value) end
+  if tensor == nil then native.raise_pending() end
+  return tensor
+end
 
 --- Calls a C function that takes the context first and returns a tensor.
 ---@param action any

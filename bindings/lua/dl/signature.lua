@@ -106,7 +106,9 @@ end
 
 ---@param value number|boolean
 ---@return dl.Tensor
-local function number_tensor(value) return native.call(native.C.dlr_number, value == true and 1 or value or 0) end
+local function number_tensor(value)
+  return native.call(type(value) == "number" and native.C.dlr_number or native.C.dlr_boolean, value)
+end
 
 -- Each signature gets a function of its own, with no loop and no table on the usual path, so that LuaJIT compiles it.
 -- The original arguments stay referenced, by after(), until the body has finished with their C pointers.

@@ -25,6 +25,7 @@ local function shape_of(data)
   while type(data) == "table" do
     if #shape == C.DLR_MAX_DIMS then errors.raise("tensor: lists nest at most %d deep", C.DLR_MAX_DIMS) end
     if #data == 0 and next(data) ~= nil then errors.raise("tensor: expected lists, got a table with named keys") end
+    errors.check_list(data, "tensor: data")
     shape[#shape + 1], count, data = #data, count * #data, data[1]
     if count > MAX_ELEMENTS then errors.raise("tensor: lists may hold at most %.0f entries", MAX_ELEMENTS) end
   end

@@ -65,6 +65,7 @@ for _, name in ipairs({ "cat", "stack" }) do
         errors.raise("%s: expected a list of tensors, but entry %d is %s", name, k, native.describe(tensors[k]))
       end
     end
+    errors.check_list(tensors, name .. ": tensors")
     local pointers, count = native.pointers(tensors)
     return call(join, pointers, count, dim)
   end)

@@ -8,14 +8,6 @@ local C, ctx, pointer = native.C, native.ctx, native.pointer
 
 local meta = {}
 
----@param value any
----@param name string
----@return any
-local function operand(value, name)
-  if type(value) == "number" then return C.dlr_number(ctx, value) end
-  return pointer(value, name)
-end
-
 for event, name in pairs({
   __add = "add",
   __sub = "sub",
@@ -25,7 +17,12 @@ for event, name in pairs({
   __pow = "pow",
 }) do
   local action = C["dlr_" .. name]
-  meta[event] = function(a, b) return native.call(action, operand(a, name), operand(b, name)) end
+  meta[event] = function(a, b)
+    local number = type(b) == "number" and native.number(b) or type(a) == "number" and native.number(a)
+    if not number then return native.call(action, pointer(a, name), pointer(b, name)) end
+    if type(a) == "number" then return native.call(action, number, pointer(b, name)) end
+    return native.call(action, pointer(a, name), number)
+  end
 end
 
 function meta.__unm(x) return native.call(C.dlr_neg, pointer(x, "neg")) end

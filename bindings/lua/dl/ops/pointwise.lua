@@ -60,7 +60,7 @@ define_plain("softplus", ", beta: value = 1, threshold: value = 20")
 for name, sign in pairs({ add = 1, sub = -1 }) do
   define_function(name, ", other: value, alpha: number = 1", function(a, b, alpha)
     if alpha == 1 then return id[name], a, b, nil end
-    return id.add_scaled, a, b, C.dlr_number(native.ctx, sign * alpha)
+    return id.add_scaled, a, b, native.number(sign * alpha)
   end)
 end
 

@@ -24,6 +24,15 @@ describe("a tensor", function()
     end
   end)
 
+  it("is made in a hot loop without flooding the compiler with traces", function()
+    local code = [[
+      local traces = 0
+      jit.attach(function(event) traces = traces + (event == "stop" and 1 or 0) end, "trace")
+      dl.scope(function() for _ = 1, 5000 do dl.ones(4) end end)
+      print(traces)]]
+    assert.is_true(tonumber(process.dlrun({ "-e", code }).stdout) < 100)
+  end)
+
   it("refuses options inside a list, and gaps in one", function()
     local x = dl.ones(2, 3)
     raises(function() dl.zeros({ 2, 3, dtype = "int64" }) end, "zeros: size", "{ dtype = ... } after the list")

@@ -104,6 +104,11 @@ local function gather_sizes(first, ...)
   return unpack(values, 1, count - used)
 end
 
+-- LuaJIT compiles `{ ... }` with nils in it into a guard that can fail every time, and then chains hundreds of side
+-- traces: dl.ones(4) took 50 times as long.
+jit.off(resolve)
+jit.off(gather_sizes)
+
 ---@param value number|boolean
 ---@return dl.Tensor
 local function number_tensor(value)

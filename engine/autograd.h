@@ -24,7 +24,7 @@ dlr_node *dlr_overwrite_node(dlr_context *ctx, dlr_tensor *x, dlr_tensor *source
 /* target += values, where elements of `target` may share an address. */
 void dlr_add_overlapping(dlr_context *ctx, dlr_tensor *target, dlr_tensor *values);
 
-/* A base that has since moved to a storage of its own, on becoming a parameter, no longer concerns its earlier views. */
+/* A base that moved to a storage of its own, on becoming a parameter, no longer concerns its earlier views. */
 static inline bool dlr_is_stale_view(const dlr_tensor *x) {
     return x->base && !x->untracked_view && x->rewrites != x->base->rewrites && x->storage == x->base->storage;
 }

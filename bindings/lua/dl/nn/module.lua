@@ -259,6 +259,8 @@ function Module:__tostring()
   return text_of(self, {})
 end
 
-return setmetatable(Module, {
+setmetatable(Module --[[@as table]], {
   __call = function() errors.raise('nn.Module is the base class; make a class of your own with nn.module("Name")') end,
 })
+
+return Module

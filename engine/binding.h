@@ -26,6 +26,8 @@ DLR_API dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x);
 DLR_API void dlr_release_later(dlr_context *ctx, dlr_tensor *x);
 DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
 
+/* dlr_copy_(), with errors that blame `name`. */
+DLR_API dlr_tensor *dlr_assign(dlr_context *ctx, const char *name, dlr_tensor *x, dlr_tensor *source);
 /* As dlr_number(), for true and false: beside a bool tensor the result stays bool. */
 DLR_API dlr_tensor *dlr_boolean(dlr_context *ctx, bool value);
 

@@ -76,7 +76,8 @@ bool dlr_check_writable(dlr_context *ctx, const char *name, const dlr_tensor *x)
     const dlr_tensor *root = x->base ? x->base : x;
     const char *reason = NULL;
     if (x->read_only)
-        reason = "it came from reshape or flatten, which may copy; clone it, or use view on a contiguous tensor";
+        reason = "it came from reshape or flatten, which may copy; clone it, or to write through to the source, "
+                 "replace that call by view (which needs a contiguous source)";
     else if (dlr_overlaps_itself(x) || (ctx->grad_enabled && root->requires_grad && dlr_overlaps_itself(root)))
         reason = "several of its elements share one address, as after expand or unfold; clone it first";
     else if (ctx->grad_enabled && root->requires_grad && !root->node)

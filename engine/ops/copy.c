@@ -59,14 +59,18 @@ dlr_tensor *dlr_fill_(dlr_context *ctx, dlr_tensor *x, double value) {
 }
 
 dlr_tensor *dlr_copy_(dlr_context *ctx, dlr_tensor *x, dlr_tensor *source) {
-    if (!DLR_GIVEN(ctx, "copy_", x, source) || !dlr_check_writable(ctx, "copy_", x)) return NULL;
+    return dlr_assign(ctx, "copy_", x, source);
+}
+
+dlr_tensor *dlr_assign(dlr_context *ctx, const char *name, dlr_tensor *x, dlr_tensor *source) {
+    if (!DLR_GIVEN(ctx, name, x, source) || !dlr_check_writable(ctx, name, x)) return NULL;
     if (source->is_number) return overwrite(ctx, x, NULL, source->number);
     bool fits = source->ndim <= x->ndim;
     for (int d = 1; fits && d <= source->ndim; d++)
         fits = source->shape[source->ndim - d] == 1 || source->shape[source->ndim - d] == x->shape[x->ndim - d];
     if (!fits)
-        return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "copy_: the source's shape %s does not broadcast to the target's, %s",
-                        dlr_shape_text(source).text, dlr_shape_text(x).text);
+        return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s: the source's shape %s does not broadcast to the target's, %s",
+                        name, dlr_shape_text(source).text, dlr_shape_text(x).text);
     source = dlr_apart_from(ctx, source, x);
     if (source && !dlr_same_shape(source, x)) source = dlr_expand(ctx, source, x->shape, x->ndim);
     return source ? overwrite(ctx, x, source, 0) : NULL;

@@ -192,7 +192,7 @@ describe("the REPL", function()
 
   it("prints expressions and runs statements", function()
     assert_prints("3\nnil\ta\n8\n", enter("1 + 2\n\nnil, 'a'\nlocal x = 4\nx * 2"))
-    assert_prints("{ 2, 3 }\n", enter("dl.ones({ 2, 3 }):shape()\n"))
+    assert_prints("{2, 3}\n", enter("dl.ones({ 2, 3 }):shape()\n"))
   end)
 
   it("waits for the rest of an entry", function()

@@ -5,7 +5,7 @@ local tensors = {}
 
 local function plain(value)
   if type(value) == "number" or type(value) == "boolean" then return value end
-  if type(value) == "table" and not getmetatable(value) then return value end
+  if type(value) == "table" then return value end
   return value:tolist()
 end
 

@@ -1,4 +1,5 @@
 --- The types of dl.signature's parameters. Each checks a value and converts it for C.
+local Tensor = require("dl.tensor")
 local errors = require("dl.errors")
 local native = require("dl.native")
 
@@ -19,7 +20,9 @@ local arguments = {}
 ---@param expected string
 ---@param value any
 local function refuse(parameter, expected, value)
-  errors.raise("%s: expected %s for %s, got %s", parameter.op, expected, parameter.name, native.describe(value))
+  local is_method = parameter.name == "input" and Tensor[parameter.op]
+  local hint = is_method and ("; as a method it takes a colon, x:%s(...)"):format(parameter.op) or ""
+  errors.raise("%s: expected %s for %s, got %s%s", parameter.op, expected, parameter.name, native.describe(value), hint)
 end
 
 function arguments.any(value, parameter)

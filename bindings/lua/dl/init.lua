@@ -10,10 +10,13 @@ do
   require("dl.ops." .. name)
 end
 
+dl.concat, dl.inference_mode = dl.cat, dl.no_grad
+
 local PARTS = { "nn", "optim", "models", "io", "plot", "flags", "progress", "train", "summary" }
 
 return setmetatable(dl, {
   __index = function(_, name)
+    if name == "save" or name == "load" then errors.raise("dl has no '%s'; did you mean 'dl.io.%s'?", name, name) end
     local names = errors.names_in(dl)
     for _, part in ipairs(PARTS) do
       if part == name then

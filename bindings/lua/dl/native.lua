@@ -3,6 +3,7 @@
 --- A tensor object is a small struct: a C tensor and the scope that it belongs to. Inside a scope the engine owns the C
 --- tensor, and the object is valid while that scope is open. Outside scopes, or once kept, the object owns a reference
 --- that its finaliser gives up. Lua's collector cannot see tensor bytes, so it is run when they have grown.
+local Tensor = require("dl.tensor")
 local build = require("dl_build")
 local errors = require("dl.errors")
 local ffi = require("ffi")
@@ -55,7 +56,8 @@ function native.is_alive(x) return open[x._depth] == x._scope end
 ---@return any
 local function pointer(x, name)
   if not ffi.istype(Object, x) then
-    errors.raise("%sexpected a tensor, got %s", name and name .. ": " or "", native.describe(x))
+    local hint = type(x) == "nil" and Tensor[name] and ("; as a method it takes a colon, x:%s(...)"):format(name) or ""
+    errors.raise("%sexpected a tensor, got %s%s", name and name .. ": " or "", native.describe(x), hint)
   elseif open[x._depth] ~= x._scope then
     errors.raise(
       "%sthis tensor was released at the end of its dl.step or dl.scope; return it from there, or pass it to dl.keep",

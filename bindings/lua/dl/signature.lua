@@ -43,6 +43,9 @@ local function is_keywords(value, parameter)
   return next(value) ~= nil
 end
 
+-- PyTorch takes these too.
+local NUMPY_NAMES = { axis = "dim", keepdims = "keepdim" }
+
 --- The arguments in order, for a call that has a table or too many among them.
 ---@param op string
 ---@param parameters dl.Parameter[]
@@ -63,11 +66,11 @@ local function resolve(op, parameters, ...)
       names[parameter.name] = index
     end
     for name, value in pairs(keywords) do
-      local index = names[name]
+      local index = names[name] or names[NUMPY_NAMES[name]]
       if not index then
         unknown[#unknown + 1] = tostring(name)
       elseif type(values[index]) ~= "nil" then
-        errors.raise("%s: %s is given both by position and by name", op, name)
+        errors.raise("%s: %s is given twice", op, parameters[index].name)
       else
         values[index] = value
       end

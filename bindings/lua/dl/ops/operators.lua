@@ -42,6 +42,10 @@ meta.__le = meta.__lt
 
 function meta.__len() errors.raise("a tensor has no length: write x:size(0) or x:numel()") end
 
+function meta.__pairs() errors.raise("a tensor is no Lua list: loop over x:tolist(), or x:unbind(0) for its rows") end
+
+meta.__ipairs = meta.__pairs
+
 function meta.__call() errors.raise("a tensor cannot be called") end
 
 function meta.__tostring(x)
@@ -82,6 +86,9 @@ function meta.__index(x, key)
     errors.raise(
       "tensors have no x[i]: write x:select(0, i), counting from 0, or x:tolist(); for a mask, x:masked_select(mask)"
     )
+  end
+  if key == "values" or key == "indices" then
+    errors.raise("a tensor has no '%s': ops give two results, as in local values, indices = x:max(1)", key)
   end
   local names = errors.names_in(Tensor)
   for name in pairs(fields) do

@@ -86,7 +86,12 @@ for _, name in ipairs({ "clamp", "clip" }) do
   end)
 end
 
-dl.where = op("where(condition: tensor, input: value, other: value)", function(...) return call(C.dlr_where, ...) end)
+dl.where = op("where(condition: tensor, input: value?, other: value?)", function(condition, a, b)
+  if not (a and b) then
+    errors.raise("where: expected a condition and two values; mask:nonzero() gives the positions in a mask")
+  end
+  return call(C.dlr_where, condition, a, b)
+end)
 Tensor.where = op(
   "where(input: tensor, condition: tensor, other: value)",
   function(x, condition, other) return call(C.dlr_where, condition, x, other) end

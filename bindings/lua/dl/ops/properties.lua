@@ -20,11 +20,14 @@ end
 
 dl.is_tensor = native.is_tensor
 
+local Sizes = { __tostring = function(list) return "{" .. table.concat(list, ", ") .. "}" end }
+
+--- A plain list, but for printing as {2, 3}.
 ---@param array any
 ---@param count integer
 ---@return integer[]
 local function list_of(array, count)
-  local list = {}
+  local list = setmetatable({}, Sizes)
   for index = 1, count do
     list[index] = tonumber(array[index - 1])
   end

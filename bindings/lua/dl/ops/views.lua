@@ -124,6 +124,6 @@ dl.float, dl.double, dl.half, dl.int, dl.long = "float32", "float64", "float16",
 define.in_place("copy_(input: tensor, src: value)", function(x, source) native.run(C.dlr_copy_, x, source) end)
 define.in_place("fill_(input: tensor, value: value)", function(x, value)
   if C.dlr_numel(value) ~= 1 then errors.raise("fill_: expected one value; copy_ assigns several") end
-  native.run(C.dlr_copy_, x, value)
+  native.run(C.dlr_assign, "fill_", x, value)
 end)
-define.in_place("zero_(input: tensor)", function(x) native.run(C.dlr_fill_, x, 0) end)
+define.in_place("zero_(input: tensor)", function(x) native.run(C.dlr_assign, "zero_", x, native.number(0)) end)

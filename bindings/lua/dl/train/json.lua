@@ -41,7 +41,8 @@ end
 ---@param value any
 ---@return boolean
 function json.is_object(value)
-  return type(value) == "table" and getmetatable(value) ~= nil and rawget(value, 1) == nil
+  local meta = type(value) == "table" and getmetatable(value)
+  return type(meta) == "table" and meta.__index ~= nil and rawget(value, 1) == nil
 end
 
 local Number = { __tojson = function(box) return json.number(box[1]) end }

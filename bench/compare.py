@@ -25,6 +25,14 @@ PEER_SETTINGS = {
     "compile": ["compile"],
     "compile, channels last": ["compile", "channels_last"],
 }
+# By default glibc hands PyTorch's activations back to the system after every step, and the page faults can double its
+# time. Its best setting keeps them. dlrun runs with the defaults.
+PEER_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**31 - 1),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "MALLOC_TOP_PAD_": str(2**28),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 WARM_UP_STEPS = 5
 ANSWER_SECONDS = 1800  # compiling a large model on a slow core takes minutes
 
@@ -43,8 +51,9 @@ class Worker:
             "MKL_NUM_THREADS": str(threads),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
+        environment = os.environ | counts | (PEER_ALLOCATOR if label.startswith("PyTorch") else {})
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True, env=os.environ | counts
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True, env=environment
         )
         self.parameters, _, self.version = self.answer().partition(" ")
 

@@ -21,6 +21,9 @@
 #include <immintrin.h>
 #elif DLR_LANES == 4 && defined(__SSE2__)
 #include <emmintrin.h>
+#elif DLR_LANES == 4 && defined(__aarch64__)
+#define DLR_NATIVE_NEON
+#include <arm_neon.h>
 #endif
 
 #define DLR_INLINE static inline __attribute__((always_inline))
@@ -130,6 +133,8 @@ DLR_INLINE vfloat v_multiply_add(vfloat sum, vfloat a, vfloat b) {
     return _mm512_fmadd_ps(a, b, sum);
 #elif defined(DLR_NATIVE_AVX2)
     return _mm256_fmadd_ps(a, b, sum);
+#elif defined(DLR_NATIVE_NEON)
+    return vfmaq_f32(sum, a, b);
 #else
     return sum + a * b;
 #endif
@@ -142,7 +147,7 @@ DLR_INLINE vfloat v_accumulate(vfloat sum, vfloat a, vfloat b) {
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else
-    return sum + a * b;
+    return v_multiply_add(sum, a, b);
 #endif
 }
 

@@ -53,6 +53,12 @@ describe("a tensor", function()
     assert.same({ 2 }, dl.ones(1):add(true):tolist())
   end)
 
+  it("with one element stands for an index", function()
+    local x = dl.tensor({ 3, 9, 4 })
+    assert.equal(9, x:select(0, x:argmax()):item())
+    raises(function() x:select(0, x) end, "expected a whole number for index, got a tensor")
+  end)
+
   it("refuses ragged, cyclic and foreign lists, saying where", function()
     raises(function() dl.tensor({ { 1, 2 }, { 3 } }) end, "a list of 2 at data[2], got a list of 1")
     raises(function() dl.tensor({ 1, "2" }) end, "data[2]", "the string '2'")

@@ -41,7 +41,21 @@ function arguments.value(value, parameter)
   return native.pointer(value, parameter.label)
 end
 
-for name, expected in pairs({ number = "a number", string = "a string", bool = "true or false" }) do
+--- As in PyTorch, a tensor with one element may stand for a number, unless that would lose a gradient.
+---@param value any
+---@return any
+local function plain(value)
+  if native.is_tensor(value) and value:numel() == 1 and not value.requires_grad then return value:item() end
+  return value
+end
+
+function arguments.number(value, parameter)
+  local number = plain(value)
+  if type(number) ~= "number" then refuse(parameter, "a number", value) end
+  return number
+end
+
+for name, expected in pairs({ string = "a string", bool = "true or false" }) do
   local wanted = name == "bool" and "boolean" or name
   arguments[name] = function(value, parameter)
     if type(value) ~= wanted then refuse(parameter, expected, value) end
@@ -49,7 +63,10 @@ for name, expected in pairs({ number = "a number", string = "a string", bool = "
   end
 end
 
-function arguments.int(value, parameter)
+---@param value any
+---@param parameter dl.Parameter
+---@return integer
+local function whole(value, parameter)
   if type(value) ~= "number" or value % 1 ~= 0 then refuse(parameter, "a whole number", value) end
   if math.abs(value) > 2 ^ 62 then
     errors.raise("%s: %s is too large: %s overflows", parameter.op, parameter.name, tostring(value))
@@ -57,14 +74,16 @@ function arguments.int(value, parameter)
   return value
 end
 
+function arguments.int(value, parameter) return whole(plain(value), parameter) end
+
 function arguments.ints(value, parameter)
-  if type(value) == "number" then return { arguments.int(value, parameter) } end
+  if type(value) == "number" then return { whole(value, parameter) } end
   if type(value) ~= "table" or (#value == 0 and next(value) ~= nil) then
     refuse(parameter, "a whole number or a list of them", value)
   end
   errors.check_list(value, parameter.label)
   for index = 1, #value do
-    arguments.int(value[index], parameter)
+    whole(value[index], parameter)
   end
   return value
 end

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "hdf5_dataset.h"
+#include "rehearsal.h"
 
 static hid_t root_of(const dlr_file *file) { return *(const hid_t *)file->state; }
 
@@ -128,10 +129,21 @@ static herr_t visit_attribute(hid_t root, const char *name, const H5A_info_t *ab
     return dlr_error(in->ctx) != NULL;
 }
 
+static void read_attributes(void *state) {
+    const visit *in = state;
+    if (H5Aiterate2(root_of(in->file), H5_INDEX_NAME, H5_ITER_INC, NULL, visit_attribute, state) < 0) {
+        dlr_file_fail(in->ctx, in->file, "is damaged: cannot list its attributes (%s)", dlr_hdf5_cause().text);
+    }
+}
+
+/* libhdf5 trusts the heap that holds strings: one flipped bit there can make it crash or loop for ever. */
 static void list_attributes(dlr_context *ctx, dlr_file *file) {
+    visit state = {ctx, file};
     dlr_hdf5_enter();
-    if (H5Aiterate2(root_of(file), H5_INDEX_NAME, H5_ITER_INC, NULL, visit_attribute, &(visit){ctx, file}) < 0) {
-        dlr_file_fail(ctx, file, "is damaged: cannot list its attributes (%s)", dlr_hdf5_cause().text);
+    if (dlr_rehearse(read_attributes, &state)) {
+        read_attributes(&state);
+    } else {
+        dlr_file_fail(ctx, file, "is damaged: libhdf5 crashes or stalls on its attributes");
     }
     dlr_hdf5_leave();
 }

@@ -53,6 +53,18 @@ describe("dl.io.load", function()
     end
   end)
 
+  it("survives damage to the heap of an HDF5 file's strings", function()
+    local bytes = files.read(fixture("types.h5"))
+    local heap = bytes:find("GCOL", 1, true)
+    -- The first string claims 2^30 bytes; then the heap's free space claims none, which makes its parser spin.
+    for offset, text in pairs({ [27] = "\64", [72] = "\0\0" }) do
+      local path = samples.file(bytes:sub(1, heap + offset - 1) .. text .. bytes:sub(heap + offset + #text))
+      local result = process.dlrun({ "-e", "print(pcall(dl.io.metadata, ...))", path }, { timeout = 60 })
+      assert.same({ 0, "" }, { result.status, result.stderr })
+      assert.same({ { 0, 1, 2 }, { 3, 4, 5 } }, dl.io.load(path, "int8"):tolist())
+    end
+  end)
+
   it("says what a file of the wrong kind seems to be", function()
     raises(function() dl.io.load("spec/io/absent.h5") end, "spec/io/absent.h5 does not exist")
     raises(function() dl.io.load("spec") end, "is a folder")

@@ -25,4 +25,13 @@ function define.in_place(signature, body)
   end
 end
 
+--- The last parameters of every op that makes a tensor from nothing.
+define.FACTORY_OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
+
+--- Gives such an op's result the `requires_grad` that was asked for.
+---@param x dl.Tensor
+---@param requires_grad boolean
+---@return dl.Tensor
+function define.made(x, requires_grad) return requires_grad and x:requires_grad_() or x end
+
 return define

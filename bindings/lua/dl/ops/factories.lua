@@ -1,5 +1,6 @@
 --- New tensors from Lua values and from constants.
 local Tensor = require("dl.tensor")
+local define = require("dl.define")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
@@ -8,13 +9,8 @@ local op = require("dl.signature")
 
 local C, call = native.C, native.call
 
-local OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
+local OPTIONS, made = define.FACTORY_OPTIONS, define.made
 local MAX_ELEMENTS = 2e8
-
----@param x dl.Tensor
----@param requires_grad boolean
----@return dl.Tensor
-local function made(x, requires_grad) return requires_grad and x:requires_grad_() or x end
 
 --- The sizes that the first entries of nested lists suggest.
 ---@param data any

@@ -22,14 +22,7 @@ end
 
 -- Ranges
 
-local FACTORY_OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
-
----@param x dl.Tensor
----@param requires_grad boolean
----@return dl.Tensor
-local function made(x, requires_grad)
-  return requires_grad and x:requires_grad_() or x
-end
+local FACTORY_OPTIONS, made = define.FACTORY_OPTIONS, define.made
 
 dl.arange = op(
   ("arange(start: number?, end: number?, step: number = 1, %s)"):format(FACTORY_OPTIONS),

@@ -53,7 +53,7 @@ end
 
 -- New tensors
 
-local OPTIONS = "dtype: dtype?, requires_grad: bool = false, device: device?"
+local OPTIONS = define.FACTORY_OPTIONS
 
 --- Fills the new tensor `x` by a C function with two parameters.
 ---@param name string
@@ -68,7 +68,7 @@ local function filled(name, x, requires_grad, fill, first, second)
     errors.raise("%s: expected a floating-point type, but got %s; dl.randint gives whole numbers", name, x:dtype())
   end
   native.run(fill, native.pointer(x), first, second)
-  return requires_grad and x:requires_grad_() or x
+  return define.made(x, requires_grad)
 end
 
 ---@param size integer[]

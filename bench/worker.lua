@@ -21,9 +21,7 @@ local train = dl.step(function(input, target)
   return loss
 end)
 
-local native = require("dl.native")
-local isa = require("ffi").string(native.C.dlr_isa(native.ctx))
-print(("%d dlrun %s (%s)"):format(model:num_parameters(), require("dl_build").version, isa))
+print(("%d dlrun %s (%s)"):format(model:num_parameters(), dl.version, dl.isa()))
 
 local step = 0
 for request in io.lines() do

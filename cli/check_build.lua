@@ -27,9 +27,8 @@ local function report_engine()
     if native.C.dlr_isa_available(path) then available[#available + 1] = path end
   end
   row("Engine", "works")
-  local in_use = require("ffi").string(native.C.dlr_isa(native.ctx))
-  row("CPU path", ("%s (available: %s; DLR_ISA chooses)"):format(in_use, table.concat(available, ", ")))
-  row("Threads", ("%d (--threads or DLR_THREADS chooses)"):format(native.C.dlr_threads(native.ctx)))
+  row("CPU path", ("%s (available: %s; DLR_ISA chooses)"):format(dl.isa(), table.concat(available, ", ")))
+  row("Threads", ("%d (--threads or DLR_THREADS chooses)"):format(dl.get_num_threads()))
 end
 
 local function report_files()

@@ -85,9 +85,8 @@ find_peer_python() {
 other_cpu_paths() {
   build/bin/dlrun -e '
     local native = require("dl.native")
-    local in_use = require("ffi").string(native.C.dlr_isa(native.ctx))
     for _, path in ipairs({ "reference", "portable", "avx2", "avx512" }) do
-      if path ~= in_use and native.C.dlr_isa_available(path) then print(path) end
+      if path ~= dl.isa() and native.C.dlr_isa_available(path) then print(path) end
     end'
 }
 

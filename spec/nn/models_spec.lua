@@ -30,7 +30,7 @@ describe("dl.models", function()
   it("suggests the nearest name", function()
     assert_raises(function() return dl.models.okamuro end, "okamuro", "'okamura'")
     assert_raises(function() dl.models.cloudunet({ dropuot = 0 }) end, "'dropout'")
-    assert_raises(function() return dl.models.resnet end, "there are cloudunet, dncnn, dncnn_mod, encoderdecoder, okam")
+    assert_raises(function() return dl.models.bert end, "there are cloudunet, dncnn, dncnn_mod, encoderdecoder, lenet5")
     assert_raises(function() dl.models.okamura({ dropout = 0 }) end, "no arguments, got the option 'dropout'")
   end)
 

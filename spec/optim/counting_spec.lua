@@ -100,7 +100,7 @@ describe("an empty batch", function()
     for buffer in model:buffers() do assert(buffer:isfinite():all():item()) end
   end
 
-  for _, name in ipairs(dl.models.names) do
+  for _, name in ipairs(require("workloads.cot.options").MODELS) do
     it("passes through " .. name, function()
       check(dl.models[name](), { 0, 2, 10, 10 }, function(y) return dl.mse_loss(y, dl.zeros_like(y)) end)
     end)

@@ -4,7 +4,7 @@ local twins = require("spec.parallel.replicas.twins")
 
 local list, scenario = twins.scenarios()
 
-for _, name in ipairs(dl.models.names) do
+for _, name in ipairs(require("workloads.cot.options").MODELS) do
   scenario("follow one process on " .. name, function()
     local replica, twin = twins.make_synchronised(dl.models[name])
     for _, model in ipairs({ replica, twin }) do

@@ -1,17 +1,18 @@
 -- dl.models: ready-made models, by name. See docs/modules.md.
 local catalogue = require("dl.nn.catalogue")
+local errors = require("dl.errors")
 
 ---@type table<string, any>
-local models, names = {}, { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" }
+local models = {}
 
-for _, name in ipairs(names) do
+for _, name in ipairs({ "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "lenet5", "mnist_convnet", "okamura",
+  "stock_lstm", "wideresnet" }) do
   models[name] = require("dl.models." .. name)
 end
-
-models.mnist_convnet = require("dl.models.mnist_convnet")
-models.stock_lstm = require("dl.models.stock_lstm")
-for name, resnet in pairs(require("dl.models.resnet")) do
-  models[name] = resnet
+for _, family in ipairs({ "resnet", "vgg" }) do
+  for name, model in pairs(require("dl.models." .. family)) do
+    models[name] = model
+  end
 end
-models.names = names
-return catalogue("dl.models", models, names)
+models.names = errors.names_in(models)
+return catalogue("dl.models", models, models.names)

@@ -1,25 +1,16 @@
--- He et al.'s residual networks for CIFAR, by name: images [n, 3, h, w] to logits [n, num_classes].
+-- He et al.'s residual networks for small images, by name: images [n, in_channels, h, w] to logits [n, num_classes].
 local dl = require("dl.namespace")
 local layer = require("dl.nn.layer")
 local nn = require("dl.nn")
-
----@param inputs integer
----@param outputs integer
----@param size integer
----@param stride integer
----@return dl.nn.Module
-local function convolution(inputs, outputs, size, stride)
-  local conv = nn.Conv2d(inputs, outputs, size, { stride = stride, padding = (size - 1) / 2, bias = false })
-  nn.init.kaiming_normal_(conv.weight, { mode = "fan_out", nonlinearity = "relu" })
-  return conv
-end
+local residual = require("dl.models.residual")
 
 local BasicBlock = nn.module("BasicBlock")
 
 ---@param inputs integer
 ---@param outputs integer
 ---@param stride integer
-function BasicBlock:init(inputs, outputs, stride)
+---@param convolution fun(...): dl.nn.Module
+function BasicBlock:init(inputs, outputs, stride, convolution)
   self.conv1 = convolution(inputs, outputs, 3, stride)
   self.bn1 = nn.BatchNorm2d(outputs)
   self.conv2 = convolution(outputs, outputs, 3, 1)
@@ -36,40 +27,47 @@ function BasicBlock:forward(x)
   return dl.relu(y + (self.downsample and self.downsample(x) or x))
 end
 
----@param inputs integer
----@param outputs integer
----@param count integer
----@return dl.nn.Module
-local function blocks(inputs, outputs, count)
-  local list = nn.Sequential { BasicBlock(inputs, outputs, outputs / inputs) }
-  for _ = 2, count do
-    list:append(BasicBlock(outputs, outputs, 1))
-  end
-  return list
-end
-
----@param self any
----@param x dl.Tensor
----@return dl.Tensor
-local function forward(self, x)
-  local features = self.layer3(self.layer2(self.layer1(dl.relu(self.bn1(self.conv1(x))))))
-  return self.fc(dl.adaptive_avg_pool2d(features, 1):flatten(1))
-end
-
 ---@type table<string, any>
 local resnets = {}
 
-for _, depth in ipairs({ 20, 32, 44, 56, 110 }) do
-  local ResNet, count = layer.define(("resnet%d(num_classes: int = 10)"):format(depth), nil, forward), (depth - 2) / 6
+--- Each group after the first doubles the channels and halves the image.
+---@param depth integer
+---@param counts integer[] the blocks in each group
+---@param first_width integer
+---@param convolution fun(...): dl.nn.Module
+local function define(depth, counts, first_width, convolution)
+  local ResNet = layer.define(("resnet%d(num_classes: int = 10, in_channels: int = 3)"):format(depth))
+
   function ResNet:build()
-    self.conv1 = convolution(3, 16, 3, 1)
-    self.bn1 = nn.BatchNorm2d(16)
-    self.layer1 = blocks(16, 16, count)
-    self.layer2 = blocks(16, 32, count)
-    self.layer3 = blocks(32, 64, count)
-    self.fc = nn.Linear(64, self.num_classes)
+    layer.check_sizes(self, 1, "num_classes", "in_channels")
+    local width = first_width
+    self.conv1 = convolution(self.in_channels, width, 3, 1)
+    self.bn1 = nn.BatchNorm2d(width)
+    for index, count in ipairs(counts) do
+      local stride = index == 1 and 1 or 2
+      self["layer" .. index] = residual.group(BasicBlock, count, width, stride * width, stride, convolution)
+      width = stride * width
+    end
+    self.fc = nn.Linear(width, self.num_classes)
   end
+
+  ---@param x dl.Tensor
+  ---@return dl.Tensor
+  function ResNet:forward(x)
+    x = dl.relu(self.bn1(self.conv1(x)))
+    for index = 1, #counts do
+      x = self["layer" .. index](x)
+    end
+    return self.fc(dl.adaptive_avg_pool2d(x, 1):flatten(1))
+  end
+
   resnets["resnet" .. depth] = ResNet
 end
+
+for _, count in ipairs({ 3, 5, 7, 9, 18 }) do
+  define(6 * count + 2, { count, count, count }, 16, residual.normal_convolution)
+end
+define(18, { 2, 2, 2, 2 }, 64, residual.convolution)
+define(34, { 3, 4, 6, 3 }, 64, residual.convolution)
 
 return resnets

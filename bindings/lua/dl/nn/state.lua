@@ -28,7 +28,7 @@ end
 ---@return any
 function state.raise_unknown(problem, word, known)
   local hint = errors.suggest_member(tostring(word), known)
-  if hint == "" and #known <= 15 then hint = "; there are " .. table.concat(known, ", ") end
+  if hint == "" and #known <= 25 then hint = "; there are " .. table.concat(known, ", ") end
   errors.raise("%s '%s'%s", problem, tostring(word), hint)
 end
 

@@ -56,7 +56,7 @@ static bool run_now(dlr_context *ctx, dlr_device *device, const dlr_op *op, cons
     dlr_instr instr;
     instr.kernel = op->kernel;
     instr.epilogue = DLR_THEN_NOTHING;
-    instr.gate = NULL;
+    instr.gate = instr.addend = NULL;
     instr.numbers = *numbers;
     memcpy(instr.attr, call->attr, sizeof instr.attr);
     for (int k = 0; k < DLR_MAX_OPERANDS; k++) {

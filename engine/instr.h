@@ -34,11 +34,13 @@ typedef struct dlr_view {
     int64_t stride[DLR_MAX_DIMS];
 } dlr_view;
 
-/* Work that the planner folds into the kernel that produces out[0]. */
+/* Work that the planner folds into the kernel that produces out[0]. ADD comes first, and may be or-ed with one other.
+ */
 typedef enum dlr_epilogue {
     DLR_THEN_NOTHING = 0,
     DLR_THEN_RELU = 1, /* out = out < 0 ? 0 : out, so that NaN stays NaN */
-    DLR_THEN_GATE = 2  /* out = gate <= 0 ? 0 : out, ReLU's gradient; gate has out[0]'s type, shape and strides */
+    DLR_THEN_GATE = 2, /* out = gate <= 0 ? 0 : out, ReLU's gradient */
+    DLR_THEN_ADD = 4   /* out = out + addend */
 } dlr_epilogue;
 
 /* Values that may change between the replays of a plan. No choice of algorithm may depend on them. */
@@ -49,10 +51,10 @@ typedef struct dlr_numbers {
 
 typedef struct dlr_instr {
     dlr_kernel kernel;
-    dlr_epilogue epilogue;
+    unsigned epilogue;
     const dlr_view *in[DLR_MAX_INPUTS];   /* NULL where absent */
     const dlr_view *out[DLR_MAX_OUTPUTS]; /* everything written, state that is updated in place included */
-    const dlr_view *gate;
+    const dlr_view *gate, *addend;        /* with out[0]'s type, shape and strides, and other memory */
     int64_t attr[DLR_MAX_ATTRS];
     dlr_numbers numbers;
     const void *routine;    /* set by prepare() */

@@ -24,7 +24,8 @@ typedef struct dlr_routine {
     /* These two see neither addresses nor numbers. NULL means "everything" and "none". */
     bool (*accepts)(const dlr_instr *instr);
     size_t (*workspace)(const dlr_instr *instr, int threads);
-    unsigned epilogues; /* the dlr_epilogue values that run() honours, or-ed */
+    unsigned epilogues;              /* the dlr_epilogue values that run() honours, or-ed */
+    const struct dlr_stages *stages; /* or NULL; see stages.h */
 } dlr_routine;
 
 /* Reports bad data, such as an index out of range; the engine adds the op's name. Not for use inside a task. */

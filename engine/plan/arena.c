@@ -69,7 +69,6 @@ void dlr_plan_lay_out(dlr_plan *plan) {
     dlr_plan_trace(plan);
     for (size_t i = 0; i < plan->instr_count && l.top != SIZE_MAX; i++) {
         dlr_plan_instr *step = &plan->instrs[i];
-        if (step->dropped) continue;
         for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
             dlr_plan_slot *slot = temporary(plan, &step->instr, k);
             if (!slot || slot->first != i) continue;

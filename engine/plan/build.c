@@ -3,30 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-void dlr_plan_free(dlr_plan *plan) {
-    if (!plan) return;
-    for (size_t t = 0; plan->graphs && t < plan->task_count; t++)
-        if (plan->graphs[t]) plan->device->backend->forget(plan->device->state, plan->graphs[t]);
-    free(plan->graphs);
-    free(plan->tasks);
-    free(plan->key);
-    free(plan->instrs);
-    free(plan->operands);
-    free(plan->slots);
-    free(plan);
-}
-
-static void decode(dlr_plan *plan) {
+static void decode(dlr_plan *plan, dlr_plan_operand *operands) {
     const int64_t *word = plan->key;
-    dlr_plan_operand *operand = plan->operands;
+    dlr_plan_operand *operand = operands;
     for (size_t i = 0; i < plan->instr_count; i++) {
         dlr_instr *instr = &plan->instrs[i].instr;
+        plan->instrs[i].recorded = i;
         instr->kernel = (dlr_kernel)*word++;
         int64_t present = *word++;
         for (int a = 0; a < DLR_MAX_ATTRS; a++) instr->attr[a] = *word++;
         for (int k = 0; k < DLR_MAX_OPERANDS; k++) {
             if (!(present >> k & 1)) continue;
             dlr_view *view = &operand->view;
+            operand->recorded = (size_t)(operand - operands);
             operand++->slot = (size_t)*word++;
             view->dtype = (dlr_dtype)*word++;
             view->ndim = (int)*word++;
@@ -70,10 +59,8 @@ void dlr_plan_drop_unused(dlr_plan *plan) {
 }
 
 static bool prepare_all(dlr_context *ctx, dlr_plan *plan) {
-    for (size_t i = 0; i < plan->instr_count; i++)
-        if (!plan->instrs[i].dropped &&
-            !dlr_prepare(ctx, plan->device, ctx->recording.instrs[i].name, &plan->instrs[i].instr))
-            return false;
+    for (dlr_plan_instr *step = plan->instrs; step < plan->instrs + plan->instr_count; step++)
+        if (!dlr_prepare(ctx, plan->device, ctx->recording.instrs[step->recorded].name, &step->instr)) return false;
     return true;
 }
 
@@ -91,10 +78,13 @@ static bool is_apart(const dlr_plan *plan, const dlr_instr *instr, size_t group)
 }
 
 void dlr_plan_list_tasks(dlr_plan *plan) {
+    plan->tasks = dlr_plan_allocate(plan, plan->instr_count * sizeof *plan->tasks);
+    if (plan->device->backend->run_all)
+        plan->graphs = dlr_plan_allocate(plan, plan->instr_count * sizeof *plan->graphs);
+    if (plan->out_of_memory) return;
     size_t group = 0;
     for (size_t i = 0; i < plan->instr_count; i++) {
         const dlr_instr *instr = &plan->instrs[i].instr;
-        if (plan->instrs[i].dropped) continue;
         dlr_task *task = &plan->tasks[plan->task_count++];
         task->instr = instr;
         task->joins = group && task[-1].instr->kernel == instr->kernel && is_apart(plan, instr, group);
@@ -108,31 +98,34 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
     }
 }
 
+typedef void (*pass)(dlr_plan *plan);
+
+static const pass rewriting[] = {dlr_plan_drop_unused, dlr_plan_fuse, NULL};
+static const pass placing[] = {dlr_plan_lay_out, dlr_plan_list_tasks, NULL};
+
+static bool run_passes(dlr_plan *plan, const pass *passes) {
+    for (; *passes; passes++) {
+        (*passes)(plan);
+        if (!dlr_plan_settle(plan)) return false;
+    }
+    return true;
+}
+
 dlr_plan *dlr_plan_build(dlr_context *ctx, const int64_t *key, size_t key_size) {
     dlr_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return dlr_fail_host_memory(ctx, "step");
     plan->device = ctx->recording.device;
     plan->key_size = key_size;
-    plan->instr_count = (size_t)key[key_size - 3];
-    plan->operand_count = (size_t)key[key_size - 2];
-    plan->slot_count = (size_t)key[key_size - 1];
-    plan->key = malloc(key_size * sizeof *key);
+    plan->instr_count = plan->recorded_instrs = (size_t)key[key_size - 3];
+    plan->slot_count = plan->slot_capacity = plan->recorded_slots = (size_t)key[key_size - 1];
+    plan->key = dlr_plan_allocate(plan, key_size * sizeof *key);
     plan->instrs = calloc(plan->instr_count, sizeof *plan->instrs);
-    plan->operands = calloc(plan->operand_count + 1, sizeof *plan->operands);
     plan->slots = calloc(plan->slot_count + 1, sizeof *plan->slots);
-    plan->tasks = calloc(plan->instr_count, sizeof *plan->tasks);
-    bool queued = plan->device->backend->run_all != NULL;
-    if (queued) plan->graphs = calloc(plan->instr_count, sizeof *plan->graphs);
-    if (plan->key && plan->instrs && plan->operands && plan->slots && plan->tasks && (plan->graphs || !queued)) {
+    dlr_plan_operand *operands = dlr_plan_allocate(plan, (size_t)key[key_size - 2] * sizeof *operands);
+    if (plan->key && plan->instrs && plan->slots && operands) {
         memcpy(plan->key, key, key_size * sizeof *key);
-        decode(plan);
-        dlr_plan_drop_unused(plan);
-        dlr_plan_fuse(plan);
-        if (prepare_all(ctx, plan)) {
-            dlr_plan_lay_out(plan);
-            dlr_plan_list_tasks(plan);
-            return plan;
-        }
+        decode(plan, operands);
+        if (run_passes(plan, rewriting) && prepare_all(ctx, plan) && run_passes(plan, placing)) return plan;
     }
     dlr_plan_free(plan);
     return dlr_fail_host_memory(ctx, "step"); /* unless prepare_all() has left its own error */

@@ -13,7 +13,7 @@ void dlr_plans_free(dlr_context *ctx) {
 static void make_room(dlr_plan_cache *cache, size_t instrs) {
     int kept = 0;
     for (; kept < cache->count && kept < DLR_MAX_PLANS - 1; kept++) {
-        instrs += cache->plans[kept]->instr_count;
+        instrs += cache->plans[kept]->recorded_instrs;
         if (instrs > MAX_CACHED_INSTRS) break;
     }
     while (cache->count > kept) dlr_plan_free(cache->plans[--cache->count]);
@@ -34,7 +34,7 @@ dlr_plan *dlr_plan_for_recording(dlr_context *ctx, size_t key_size) {
         cache->replayed++;
     } else {
         cache->built++;
-        make_room(cache, plan->instr_count);
+        make_room(cache, plan->recorded_instrs);
         at = cache->count++;
     }
     for (; at > 0; at--) cache->plans[at] = cache->plans[at - 1];

@@ -19,7 +19,6 @@ typedef enum dlr_slot_kind {
 typedef struct dlr_slot {
     dlr_storage *storage;
     bool external;
-    bool written, tainted; /* used after a kernel has failed */
 } dlr_slot;
 
 typedef struct dlr_recorded {

@@ -4,12 +4,12 @@
 /* Results go back to the blocks that they had last time, where those are free: a gradient then keeps its address. */
 static bool place_results(dlr_context *ctx, dlr_plan *plan) {
     const dlr_slot *slots = ctx->recording.slots;
-    for (size_t s = 0; s < plan->slot_count; s++) {
+    for (size_t s = 0; s < plan->recorded_slots; s++) {
         dlr_storage *storage = slots[s].storage;
         if (plan->slots[s].kind == DLR_SLOT_KEPT && !storage->data)
             storage->data = dlr_block_retake(plan->device, plan->slots[s].last_block, storage->bytes);
     }
-    for (size_t s = 0; s < plan->slot_count; s++) {
+    for (size_t s = 0; s < plan->recorded_slots; s++) {
         if (plan->slots[s].kind != DLR_SLOT_KEPT) continue;
         if (!dlr_storage_realize(ctx, "step", slots[s].storage)) return false;
         plan->slots[s].last_block = slots[s].storage->data;
@@ -28,18 +28,19 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
         if (!device->arena) return false;
         device->arena_bytes = plan->arena_bytes;
     }
-    for (size_t k = 0; k < plan->operand_count; k++) {
-        size_t s = plan->operands[k].slot;
-        bool temporary = plan->slots[s].kind == DLR_SLOT_TEMPORARY;
-        char *base = temporary ? (char *)device->arena + plan->slots[s].at : r->slots[s].storage->data;
-        plan->operands[k].view.data = base + r->offsets[k];
-    }
-    dlr_task *task = plan->tasks;
     for (size_t i = 0; i < plan->instr_count; i++) {
-        if (plan->instrs[i].dropped) continue;
-        plan->instrs[i].instr.numbers = r->instrs[i].numbers;
-        task->workspace = (char *)device->arena + plan->instrs[i].workspace_at;
-        task++->name = r->instrs[i].name;
+        dlr_plan_instr *step = &plan->instrs[i];
+        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
+            dlr_plan_operand *operand = (dlr_plan_operand *)dlr_plan_view(&step->instr, k);
+            if (!operand) continue;
+            const dlr_plan_slot *slot = &plan->slots[operand->slot];
+            bool temporary = slot->kind == DLR_SLOT_TEMPORARY;
+            char *base = temporary ? (char *)device->arena + slot->at : r->slots[operand->slot].storage->data;
+            operand->view.data = base + (operand->recorded == DLR_PLAN_NONE ? 0 : r->offsets[operand->recorded]);
+        }
+        step->instr.numbers = r->instrs[step->recorded].numbers;
+        plan->tasks[i].workspace = (char *)device->arena + step->workspace_at;
+        plan->tasks[i].name = r->instrs[step->recorded].name;
     }
     return true;
 }
@@ -48,22 +49,24 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
  * keeps its values. But the step's later tensors exist already, and some are state, such as an optimiser's first
  * moments. So those that do not depend on the failure are still computed, and the others are marked as lost. */
 static void salvage(dlr_context *ctx, dlr_plan *plan, size_t failed) {
-    dlr_slot *slots = ctx->recording.slots;
+    dlr_plan_slot *slots = plan->slots;
+    for (size_t s = 0; s < plan->slot_count; s++) slots[s].written = slots[s].tainted = false;
     for (size_t t = 0; t < plan->task_count; t++) {
         const dlr_instr *instr = plan->tasks[t].instr;
         bool tainted = t == failed || instr->kernel == DLR_KERNEL_ACTION, updates_state = false;
         for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
             const dlr_view *view = dlr_plan_view(instr, k);
             tainted |= view && slots[dlr_slot_of(view)].tainted;
-            updates_state |= view && dlr_is_output(k) && slots[dlr_slot_of(view)].external;
+            updates_state |= view && dlr_is_output(k) && slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL;
         }
         bool ran = t < failed || (!tainted && !updates_state && dlr_run_task(ctx, plan->device, &plan->tasks[t]));
         for (int k = 0; k < DLR_MAX_OUTPUTS; k++) {
             if (!instr->out[k]) continue;
-            dlr_slot *slot = &slots[dlr_slot_of(instr->out[k])];
-            slot->written |= ran;
-            slot->tainted |= !ran;
-            slot->storage->lost |= !ran && !slot->external && !(slot->written && updates_state);
+            size_t s = dlr_slot_of(instr->out[k]);
+            slots[s].written |= ran;
+            slots[s].tainted |= !ran;
+            if (slots[s].kind == DLR_SLOT_KEPT && !ran && !(slots[s].written && updates_state))
+                ctx->recording.slots[s].storage->lost = true;
         }
     }
 }

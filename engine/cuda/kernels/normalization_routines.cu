@@ -12,7 +12,7 @@ struct normalizing {
     dlr_space<OPERANDS> space;
     dlr_array operand[OPERANDS];
     bool steady; /* all packs of a thread share the small operands, as with channels last */
-    dlr_epilogue epilogue;
+    unsigned epilogue;
     dlr_cuda_numbers numbers;
 
     template <typename Pack> DLR_DEVICE Pack read(const dlr_place<OPERANDS> &place, int k) const {

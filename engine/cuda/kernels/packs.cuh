@@ -192,7 +192,7 @@ static DLR_DEVICE void dlr_write_pack(dlr_array array, const dlr_space<N> &space
 }
 
 /* A result after the instruction's epilogue. */
-template <typename real> static DLR_DEVICE real dlr_then(dlr_epilogue epilogue, real value, real gate = 0) {
+template <typename real> static DLR_DEVICE real dlr_then(unsigned epilogue, real value, real gate = 0) {
     return (epilogue == DLR_THEN_RELU && value < 0) || (epilogue == DLR_THEN_GATE && gate <= 0) ? 0 : value;
 }
 

@@ -10,7 +10,7 @@ struct pointwise {
     dlr_space<INPUTS + 1> space;
     dlr_array in[INPUTS], out, gate;
     dlr_function function;
-    dlr_epilogue epilogue;
+    unsigned epilogue;
     dlr_cuda_numbers numbers;
     dlr_reporter reporter;
     bool divides; /* integers, whose divisors have been checked */

@@ -54,7 +54,7 @@ struct destination {
     const void *bias, *gate;
     int64_t bias_step, sums_step;
     dlr_dtype dtype;
-    dlr_epilogue epilogue;
+    unsigned epilogue;
 };
 
 destination destination_of(const dlr_instr *instr) {

@@ -17,6 +17,7 @@ typedef struct dlr_task {
     void *workspace;
     const char *name; /* of the op, in static storage */
     bool joins;       /* it and the tasks back to the last one without this flag have one kernel, and are independent */
+    const void *packed; /* NULL, or what pack() made of the values that its weight has */
 } dlr_task;
 
 typedef struct dlr_backend {
@@ -37,6 +38,11 @@ typedef struct dlr_backend {
     dlr_status (*run)(void *state, const dlr_task *task, char *message);
     void (*describe)(void *state, dlr_device_info *info);
     void (*close)(void *state);
+
+    /* The size of the form that a prepared instruction's routine would rather have its weight in[1] in, or 0; and the
+     * making of it, which reads no other operand. NULL for a device whose plans keep nothing between runs. */
+    size_t (*packed_bytes)(void *state, const dlr_instr *instr);
+    void (*pack)(void *state, const dlr_instr *instr, void *packed);
 
     /* The rest is NULL for a device that works at once. */
 

@@ -29,6 +29,9 @@ DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
 /* As dlr_empty(), on the CPU whatever the default device. */
 DLR_API dlr_tensor *dlr_empty_on_host(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim);
 
+/* As dlr_data(), for a caller that only reads, or fills a tensor that no op has seen. Plans go on trusting `x`. */
+DLR_API void *dlr_borrow_data(dlr_context *ctx, dlr_tensor *x);
+
 /* Starts the device's bytes_peak again from what is in use. */
 DLR_API dlr_status dlr_reset_peak(dlr_context *ctx, const char *device);
 

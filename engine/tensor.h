@@ -16,6 +16,10 @@ typedef struct dlr_storage {
     int64_t slot;     /* its number in the pending recording, which keeps it alive; or -1 */
     uint64_t version; /* counts writes, so that autograd notices a changed saved tensor */
     bool lost;        /* the step that should have computed it failed */
+    bool exposed;     /* the user has its address, so `version` may miss writes */
+    /* See plan/constants.h. */
+    uint64_t identity;              /* unique in the context, or 0 until that is needed */
+    struct dlr_constant *constants; /* what plans have made of its values */
 } dlr_storage;
 
 struct dlr_tensor {

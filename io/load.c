@@ -184,7 +184,7 @@ static dlr_tensor *read_entry(dlr_context *ctx, dlr_file *file, const dlr_entry 
     const char *device = dlr_default_device(ctx);
     if (!device) return NULL;
     dlr_tensor *x = dlr_empty_on_host(ctx, about->dtype, stored, about->ndim);
-    void *data = x ? dlr_data(ctx, x) : NULL;
+    void *data = x ? dlr_borrow_data(ctx, x) : NULL;
     if (dlr_error(ctx)) return explain_failed_tensor(ctx, file, label, "cpu");
     if (entry->bytes) file->format->read(ctx, file, entry, data);
     if (dlr_error(ctx)) return NULL;

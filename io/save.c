@@ -14,7 +14,7 @@ size_t dlr_tensor_bytes(const dlr_tensor *x) { return (size_t)dlr_numel(x) * dlr
 const void *dlr_row_major_values(dlr_context *ctx, dlr_tensor *x) {
     x = dlr_to_device(ctx, dlr_detach(ctx, x), "cpu");
     x = dlr_contiguous(ctx, x);
-    const void *values = x ? dlr_data(ctx, x) : NULL;
+    const void *values = x ? dlr_borrow_data(ctx, x) : NULL;
     return dlr_error(ctx) ? NULL : values ? values : "";
 }
 

@@ -16,6 +16,9 @@ typedef struct dlr_cpu_job {
     void *workspace; /* aligned to 64 bytes; its contents are arbitrary */
     char *message;
     bool failed;
+    /* NULL, or what begin() of the routine's stages made of this instruction's weight in an earlier run, which all
+     * threads may read instead of packing it again. The result has the same bits either way. */
+    const void *packed;
 } dlr_cpu_job;
 
 typedef struct dlr_routine {

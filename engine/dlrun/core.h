@@ -73,7 +73,7 @@ DLR_API bool dlr_isa_available(const char *isa);
 
 typedef struct dlr_stats {
     size_t size;
-    size_t bytes_in_use; /* by live tensors and the plans' arena */
+    size_t bytes_in_use; /* by live tensors, and the plans' arena and constants */
     size_t bytes_cached; /* freed, and held for reuse */
     size_t bytes_peak;   /* the most that bytes_in_use has been */
     size_t bytes_limit;
@@ -83,7 +83,8 @@ typedef struct dlr_stats {
     uint64_t plans_replayed;
     uint64_t graphs_captured; /* CUDA graphs */
     uint64_t graphs_launched;
-    uint64_t waits; /* times that the host has waited for the device */
+    uint64_t waits;        /* times that the host has waited for the device */
+    size_t bytes_constant; /* what plans keep of weights that do not change, such as packed copies */
 } dlr_stats;
 
 /* The default device's memory and graphs, and the context's kernels and plans. See also dlr_get_device_stats(). */
@@ -132,7 +133,7 @@ DLR_API double dlr_item(dlr_context *ctx, dlr_tensor *x);
 /* Copies the values in row-major order, converted to `dtype`, into `data`, which has room for `bytes`. */
 DLR_API dlr_status dlr_read(dlr_context *ctx, dlr_tensor *x, dlr_dtype dtype, void *data, size_t bytes);
 /* The address of a CPU tensor's first element; see dlr_strides(). Use it before the next op. Writing through it is
- * meant for filling a new tensor: autograd does not notice. */
+ * meant for filling a new tensor: autograd does not notice, and planned steps keep nothing that they make of `x`. */
 DLR_API void *dlr_data(dlr_context *ctx, dlr_tensor *x);
 
 /* ---- Gradients ---- */

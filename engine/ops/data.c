@@ -81,11 +81,17 @@ char *dlr_settle(dlr_context *ctx, const char *name, dlr_tensor *x) {
     return (char *)x->storage->data + (dlr_numel(x) ? dlr_byte_offset(x) : 0);
 }
 
-void *dlr_data(dlr_context *ctx, dlr_tensor *x) {
+void *dlr_borrow_data(dlr_context *ctx, dlr_tensor *x) {
     if (x && x->storage->device != &ctx->devices.cpu)
         return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "data: expected a tensor on the CPU, got one on %s; move or read it",
                         dlr_device_of(x));
     return dlr_settle(ctx, "data", x);
+}
+
+void *dlr_data(dlr_context *ctx, dlr_tensor *x) {
+    void *data = dlr_borrow_data(ctx, x);
+    if (data) x->storage->exposed = true;
+    return data;
 }
 
 /* The first `bytes` of `x`, which is contiguous. */

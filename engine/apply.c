@@ -1,6 +1,7 @@
 /* From an op's call to an instruction, which is run at once or recorded. */
 #include "action.h"
 #include "autograd.h"
+#include "band.h"
 #include <string.h>
 
 static bool has_work(const dlr_op *op, const dlr_call *call) {
@@ -44,7 +45,7 @@ bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
         status = device->backend->run(device->state, task, message);
         if (status == DLR_ERROR_MEMORY && dlr_blocks_trim(device, 0))
             status = device->backend->run(device->state, task, message);
-        ctx->kernels_run++;
+        ctx->kernels_run += dlr_task_count(task);
     }
     if (status != DLR_OK) dlr_fail(ctx, status, "%s: %s", task->name, message);
     return status == DLR_OK;

@@ -17,8 +17,11 @@ typedef struct dlr_task {
     void *workspace;
     const char *name; /* of the op, in static storage */
     bool joins;       /* it and the tasks back to the last one without this flag have one kernel, and are independent */
-    const void *packed; /* NULL, or what pack() made of the values that its weight has */
+    const void *packed;    /* NULL, or what pack() made of the values that its weight has */
+    struct dlr_band *band; /* or NULL. This task and those after it are its members, and run() runs them all */
 } dlr_task;
+
+struct dlr_cut;
 
 typedef struct dlr_backend {
     size_t alignment;   /* of what allocate() returns; at least 64 */
@@ -43,6 +46,11 @@ typedef struct dlr_backend {
      * making of it, which reads no other operand. NULL for a device whose plans keep nothing between runs. */
     size_t (*packed_bytes)(void *state, const dlr_instr *instr);
     void (*pack)(void *state, const dlr_instr *instr, void *packed);
+
+    /* NULL for a device without bands; see band.h. The first says how a prepared instruction that cannot fail can be
+     * cut, and the second completes a band of such. Either may refuse. */
+    bool (*cut)(void *state, const dlr_instr *instr, struct dlr_cut *cut);
+    bool (*prepare_band)(void *state, struct dlr_band *band, const dlr_instr *const *instrs);
 
     /* The rest is NULL for a device that works at once. */
 

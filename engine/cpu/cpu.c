@@ -1,6 +1,6 @@
 /* The CPU back end's table: its memory, and the choice of a path and a routine. */
 #include "cpu/cpu.h"
-#include "cpu/routine.h"
+#include "cpu/bands.h"
 #include "routine_tables.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -47,7 +47,7 @@ static const struct {
 enum { PATH_COUNT = sizeof paths / sizeof *paths, MAX_CANDIDATES = 12 };
 
 struct dlr_cpu {
-    dlr_pool *pool;
+    dlr_pool *pool, *alone; /* the second has one thread, for the parts of a band */
     int threads, path;
     const dlr_routine *candidates[DLR_KERNEL_COUNT][MAX_CANDIDATES + 1]; /* in order of preference, up to a NULL */
 };
@@ -104,13 +104,16 @@ int dlr_cpu_threads(const dlr_cpu *cpu) { return cpu->threads; }
 
 dlr_cpu *dlr_cpu_new(void) {
     dlr_cpu *cpu = calloc(1, sizeof *cpu);
-    if (cpu && dlr_cpu_set_threads(cpu, 1) && dlr_cpu_set_path(cpu, NULL)) return cpu;
+    if (cpu) cpu->alone = dlr_pool_new(1);
+    if (cpu && cpu->alone && dlr_cpu_set_threads(cpu, 1) && dlr_cpu_set_path(cpu, NULL)) return cpu;
     dlr_cpu_free(cpu);
     return NULL;
 }
 
 void dlr_cpu_free(dlr_cpu *cpu) {
-    if (cpu) dlr_pool_free(cpu->pool);
+    if (!cpu) return;
+    dlr_pool_free(cpu->pool);
+    dlr_pool_free(cpu->alone);
     free(cpu);
 }
 
@@ -164,7 +167,10 @@ static dlr_status prepare(void *state, dlr_instr *instr, char *message) {
 static dlr_status run(void *state, const dlr_task *task, char *message) {
     const dlr_cpu *cpu = state;
     dlr_cpu_job job = {.pool = cpu->pool, .threads = cpu->threads, .workspace = task->workspace, .message = message};
-    ((const dlr_routine *)task->instr->routine)->run(task->instr, &job);
+    if (task->band)
+        dlr_cpu_run_band(task, &job, cpu->alone);
+    else
+        ((const dlr_routine *)task->instr->routine)->run(task->instr, &job);
     return job.failed ? DLR_ERROR_ARGUMENT : DLR_OK;
 }
 
@@ -183,4 +189,6 @@ const dlr_backend dlr_cpu_backend = {.alignment = 64,
                                      .prepare = prepare,
                                      .run = run,
                                      .describe = describe,
-                                     .close = close_cpu};
+                                     .close = close_cpu,
+                                     .cut = dlr_cpu_cut,
+                                     .prepare_band = dlr_cpu_prepare_band};

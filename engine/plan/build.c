@@ -87,6 +87,7 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
         const dlr_instr *instr = &plan->instrs[i].instr;
         dlr_task *task = &plan->tasks[plan->task_count++];
         task->instr = instr;
+        task->band = plan->instrs[i].band;
         task->joins = group && task[-1].instr->kernel == instr->kernel && is_apart(plan, instr, group);
         group += !task->joins;
         for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
@@ -101,7 +102,7 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
 typedef void (*pass)(dlr_plan *plan);
 
 static const pass rewriting[] = {dlr_plan_drop_unused, dlr_plan_fuse, NULL};
-static const pass placing[] = {dlr_plan_lay_out, dlr_plan_list_tasks, NULL};
+static const pass placing[] = {dlr_plan_form_bands, dlr_plan_lay_out, dlr_plan_list_tasks, NULL};
 
 static bool run_passes(dlr_plan *plan, const pass *passes) {
     for (; *passes; passes++) {

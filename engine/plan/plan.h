@@ -2,7 +2,9 @@
 #ifndef DLR_PLAN_PLAN_H
 #define DLR_PLAN_PLAN_H
 
+#include "band.h"
 #include "context.h"
+#include "kernels/functions.h"
 
 #define DLR_PLAN_NONE SIZE_MAX
 
@@ -17,13 +19,15 @@ typedef struct dlr_plan_instr {
     size_t recorded; /* the recording's instruction that gives its numbers and its name */
     bool dropped;
     size_t workspace_at; /* in the arena */
+    dlr_band *band;      /* that starts here, or NULL */
 } dlr_plan_instr;
 
 /* The recording's slots come first. Those that passes add are temporaries. */
 typedef struct dlr_plan_slot {
     dlr_slot_kind kind;
     size_t bytes;
-    size_t at;              /* in the arena */
+    size_t at; /* in the arena, or if `local` in a band's room */
+    bool local;
     const void *last_block; /* of a kept one */
     size_t group;           /* the last group of tasks that used it, from 1; see dlr_plan_list_tasks() */
     bool group_writes;
@@ -77,6 +81,7 @@ bool dlr_plan_settle(dlr_plan *plan);
 /* The passes, in order. */
 void dlr_plan_drop_unused(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan);
+void dlr_plan_form_bands(dlr_plan *plan);
 void dlr_plan_lay_out(dlr_plan *plan);
 void dlr_plan_list_tasks(dlr_plan *plan);
 
@@ -96,5 +101,18 @@ static inline const dlr_view *dlr_plan_view(const dlr_instr *instr, int k) {
 
 static inline bool dlr_is_output(int k) { return k >= DLR_MAX_INPUTS && k < DLR_MAX_OPERANDS; }
 static inline size_t dlr_slot_of(const dlr_view *view) { return ((const dlr_plan_operand *)view)->slot; }
+
+/* Whether bad data, or another rank, can make an instruction fail. */
+static inline bool dlr_plan_may_fail(const dlr_instr *instr) {
+    switch (instr->kernel) {
+    case DLR_KERNEL_ACTION:
+    case DLR_KERNEL_GATHER:
+    case DLR_KERNEL_SCATTER:
+    case DLR_KERNEL_LABELS: return true;
+    case DLR_KERNEL_LOSS: return instr->attr[0] == DLR_LOSS_BINARY;
+    case DLR_KERNEL_POINTWISE: return instr->attr[1] == DLR_INT64 && dlr_function_divides((dlr_function)instr->attr[0]);
+    default: return false;
+    }
+}
 
 #endif

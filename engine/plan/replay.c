@@ -28,14 +28,17 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
         if (!device->arena) return false;
         device->arena_bytes = plan->arena_bytes;
     }
+    size_t room = 0;
     for (size_t i = 0; i < plan->instr_count; i++) {
         dlr_plan_instr *step = &plan->instrs[i];
+        if (step->band) room = step->workspace_at;
         for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
             dlr_plan_operand *operand = (dlr_plan_operand *)dlr_plan_view(&step->instr, k);
             if (!operand) continue;
             const dlr_plan_slot *slot = &plan->slots[operand->slot];
             bool temporary = slot->kind == DLR_SLOT_TEMPORARY;
             char *base = temporary ? (char *)device->arena + slot->at : r->slots[operand->slot].storage->data;
+            if (slot->local) base += room;
             operand->view.data = base + (operand->recorded == DLR_PLAN_NONE ? 0 : r->offsets[operand->recorded]);
         }
         step->instr.numbers = r->instrs[step->recorded].numbers;
@@ -51,7 +54,10 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
 static void salvage(dlr_context *ctx, dlr_plan *plan, size_t failed) {
     dlr_plan_slot *slots = plan->slots;
     for (size_t s = 0; s < plan->slot_count; s++) slots[s].written = slots[s].tainted = false;
-    for (size_t t = 0; t < plan->task_count; t++) {
+    for (size_t t = 0, band_end = 0; t < plan->task_count; t++) {
+        /* A band neither fails nor updates state, so it may run whatever its members read. */
+        if (plan->tasks[t].band && t > failed && dlr_run_task(ctx, plan->device, &plan->tasks[t]))
+            band_end = t + plan->tasks[t].band->count;
         const dlr_instr *instr = plan->tasks[t].instr;
         bool tainted = t == failed || instr->kernel == DLR_KERNEL_ACTION, updates_state = false;
         for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
@@ -59,7 +65,8 @@ static void salvage(dlr_context *ctx, dlr_plan *plan, size_t failed) {
             tainted |= view && slots[dlr_slot_of(view)].tainted;
             updates_state |= view && dlr_is_output(k) && slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL;
         }
-        bool ran = t < failed || (!tainted && !updates_state && dlr_run_task(ctx, plan->device, &plan->tasks[t]));
+        bool ran = t < failed ||
+                   (!tainted && !updates_state && (t < band_end || dlr_run_task(ctx, plan->device, &plan->tasks[t])));
         for (int k = 0; k < DLR_MAX_OUTPUTS; k++) {
             if (!instr->out[k]) continue;
             size_t s = dlr_slot_of(instr->out[k]);
@@ -104,7 +111,7 @@ bool dlr_run_recording(dlr_context *ctx, size_t key_size) {
             if (next == 0) return false;
         } else {
             well = dlr_run_task(ctx, plan->device, &plan->tasks[next]);
-            next += well;
+            if (well) next += dlr_task_count(&plan->tasks[next]);
         }
     }
     if (well) return true;

@@ -1,0 +1,152 @@
+/* Runs a band: packs its weights, takes each share of the samples through it, and makes the results that sum over all.
+ * Sums belong to a share or a part and are added in order, so it does not matter which thread runs what. */
+#include "cpu/bands.h"
+#include <stdatomic.h>
+#include <string.h>
+
+enum { FLOATS_PER_TASK = 8192, LEAST_SHARED_BYTES = 64 << 10 };
+
+typedef struct band_run {
+    dlr_band *band;
+    const dlr_task *tasks;
+    char *rooms, *shared;
+    dlr_pool *alone;
+    size_t adding; /* the member whose sums are being added */
+} band_run;
+
+static const dlr_stages *stages_of(const band_run *run, size_t m) {
+    return ((const dlr_routine *)run->tasks[m].instr->routine)->stages;
+}
+
+/* The sums of a share, or the results of a part. */
+static float *sums_of(const band_run *run, size_t m, int64_t number) {
+    const dlr_band_member *member = &run->band->members[m];
+    return (float *)(run->shared + member->sums_at + (size_t)number * member->sums_bytes);
+}
+
+static double start_timing(const band_run *run) { return run->band->timed ? dlr_seconds() : 0; }
+
+static void end_timing(const band_run *run, size_t m, double start) {
+    if (run->band->timed)
+        atomic_fetch_add(&run->band->members[m].nanoseconds, (int64_t)((dlr_seconds() - start) * 1e9));
+}
+
+static void begin_member(void *argument, int64_t m, int thread) {
+    (void)thread;
+    const band_run *run = argument;
+    const dlr_band_member *member = &run->band->members[m];
+    if (!member->staged || !stages_of(run, (size_t)m)->begin) return;
+    double start = start_timing(run);
+    stages_of(run, (size_t)m)->begin(run->tasks[m].instr, run->shared + member->packed_at);
+    end_timing(run, (size_t)m, start);
+}
+
+static void run_part(const band_run *run, size_t m, int64_t share, int64_t number, int thread) {
+    const dlr_band *band = run->band;
+    const dlr_band_member *member = &band->members[m];
+    const dlr_instr *whole = run->tasks[m].instr;
+    int64_t each = member->cut.rows / band->samples, first = number * band->part * each;
+    size_t room = (size_t)thread * band->thread_bytes;
+    dlr_part part;
+    dlr_narrow_part(&part, whole, &member->cut, dlr_part_samples(band, number) * each);
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
+        if (!(member->cut.by_row >> k & 1)) continue;
+        dlr_view *view = &part.views[k];
+        size_t step = (size_t)view->stride[0] * dlr_element_bytes(view->dtype);
+        view->data = (char *)view->data + (member->local >> k & 1 ? room : (size_t)first * step);
+    }
+    void *scratch = run->rooms + room + member->scratch_at;
+    if (member->staged) {
+        dlr_stage_memory memory = {run->shared + member->packed_at, sums_of(run, m, share), scratch};
+        stages_of(run, m)->run(whole, &part.instr, &memory);
+        return;
+    }
+    for (int k = 0; k < 2 && dlr_is_pooled(member); k++)
+        part.views[DLR_MAX_INPUTS + k].data = (char *)sums_of(run, m, number) + (size_t)k * member->sums_bytes / 2;
+    const dlr_routine *routine = part.instr.routine = member->routines[number == band->parts - 1];
+    routine->run(&part.instr, &(dlr_cpu_job){.pool = run->alone, .threads = 1, .workspace = scratch});
+}
+
+static void run_share(void *argument, int64_t share, int thread) {
+    const band_run *run = argument;
+    const dlr_band *band = run->band;
+    int64_t first = band->parts * share / band->shares, end = band->parts * (share + 1) / band->shares;
+    for (int64_t number = first; number < end; number++) {
+        for (size_t m = 0; m < band->count; m++) {
+            double start = start_timing(run);
+            if (number == first && band->members[m].staged)
+                memset(sums_of(run, m, share), 0, band->members[m].sums_bytes);
+            run_part(run, m, share, number, thread);
+            end_timing(run, m, start);
+        }
+    }
+}
+
+/* Adds a stretch of the other shares' sums to the first's. */
+static void add_shares(void *argument, int64_t stretch, int thread) {
+    (void)thread;
+    const band_run *run = argument;
+    enum { LINE = 16 };
+    int64_t first = stretch * FLOATS_PER_TASK,
+            floats = (int64_t)(run->band->members[run->adding].sums_bytes / sizeof(float));
+    int64_t count = dlr_min64(FLOATS_PER_TASK, floats - first);
+    float *restrict total = sums_of(run, run->adding, 0) + first;
+    for (int64_t share = 1; share < run->band->shares; share++) {
+        const float *restrict sums = sums_of(run, run->adding, share) + first;
+        for (int64_t line = 0; line < count; line += LINE)
+            for (int i = 0; i < LINE; i++) total[line + i] += sums[line + i];
+    }
+}
+
+/* The parts' sums add up. A variance is that within the parts plus that between them. */
+static void pool_parts(const band_run *run, size_t m) {
+    enum { BLOCK = 64 };
+    const dlr_band *band = run->band;
+    const dlr_instr *instr = run->tasks[m].instr;
+    bool moments = instr->kernel == DLR_KERNEL_MOMENTS;
+    size_t second = band->members[m].sums_bytes / 2 / sizeof(float);
+    for (int64_t first = 0, values = dlr_view_numel(instr->out[0]); first < values; first += BLOCK) {
+        int64_t count = dlr_min64(BLOCK, values - first);
+        double totals[2][BLOCK] = {{0}};
+        for (int k = 0; k < 2 && instr->out[k]; k++) {
+            for (int64_t number = 0; number < band->parts; number++) {
+                const float *means = sums_of(run, m, number) + first, *results = means + (size_t)k * second;
+                double weight = moments ? (double)dlr_part_samples(band, number) / (double)band->samples : 1;
+                for (int64_t i = 0; i < count; i++) {
+                    double apart = moments && k == 1 ? means[i] - totals[0][i] : 0;
+                    totals[k][i] += weight * (results[i] + apart * apart);
+                }
+            }
+            for (int64_t i = 0; i < count; i++) ((float *)instr->out[k]->data)[first + i] = (float)totals[k][i];
+        }
+    }
+}
+
+static void end_member(void *argument, int64_t m, int thread) {
+    (void)thread;
+    const band_run *run = argument;
+    const dlr_band_member *member = &run->band->members[m];
+    if (!member->sums_bytes) return;
+    double start = start_timing(run);
+    if (member->staged)
+        stages_of(run, (size_t)m)
+            ->end(run->tasks[m].instr, run->shared + member->packed_at, sums_of(run, (size_t)m, 0));
+    else
+        pool_parts(run, (size_t)m);
+    end_timing(run, (size_t)m, start);
+}
+
+void dlr_cpu_run_band(const dlr_task *tasks, dlr_cpu_job *job, dlr_pool *alone) {
+    dlr_band *band = tasks->band;
+    char *rooms = job->workspace;
+    band_run run = {band, tasks, rooms, rooms + (size_t)band->threads * band->thread_bytes, alone, 0};
+    dlr_pool *pool = band->shared_bytes >= LEAST_SHARED_BYTES ? job->pool : alone;
+    dlr_parallel(pool, (int64_t)band->count, begin_member, &run);
+    dlr_parallel(job->pool, band->shares, run_share, &run);
+    for (; run.adding < band->count && band->shares > 1; run.adding++) {
+        const dlr_band_member *member = &band->members[run.adding];
+        int64_t floats = member->staged ? (int64_t)(member->sums_bytes / sizeof(float)) : 0;
+        dlr_parallel(pool, dlr_ceil_div(floats, FLOATS_PER_TASK), add_shares, &run);
+    }
+    dlr_parallel(pool, (int64_t)band->count, end_member, &run);
+}

@@ -103,6 +103,24 @@ bool dlr_cuda_fail(dlr_cuda_job *job, dlr_status status, const char *format, ...
 /* `call` is the name of the runtime function that returned `error`. */
 bool dlr_cuda_check(dlr_cuda_job *job, cudaError_t error, const char *call);
 
+/* ---- Sizes ---- */
+
+static inline size_t dlr_aligned_bytes(size_t bytes) {
+    return (bytes + DLR_CUDA_ALIGNMENT - 1) / DLR_CUDA_ALIGNMENT * DLR_CUDA_ALIGNMENT;
+}
+
+/* The elements from the first of a view to its last; 0 if it is empty. */
+static inline int64_t dlr_view_span(const dlr_view *view) {
+    int64_t span = 1;
+    for (int d = 0; d < view->ndim; d++) span += (view->shape[d] - 1) * view->stride[d];
+    return dlr_view_numel(view) ? span : 0;
+}
+
+/* The aligned room that they take. */
+static inline size_t dlr_span_bytes(const dlr_view *view) {
+    return dlr_aligned_bytes((size_t)dlr_view_span(view) * dlr_element_bytes(view->dtype));
+}
+
 /* ---- Kernels that other routines use ---- */
 
 /* As COPY: `to` = `from`, of the same shape, with any strides and types. */

@@ -27,19 +27,6 @@ dlr_status dlr_cuda_prepare(void *state, dlr_instr *instr, char *message) {
 
 /* ---- Operands that a library cannot take where they are ---- */
 
-/* Everything from a view's first element to its last, as a vector. */
-static dlr_view span_of(const dlr_view *view) {
-    dlr_view span = {.data = view->data, .dtype = view->dtype, .ndim = 1, .shape = {1}, .stride = {1}};
-    for (int d = 0; d < view->ndim; d++) span.shape[0] += (view->shape[d] - 1) * view->stride[d];
-    if (dlr_view_numel(view) == 0) span.shape[0] = 0;
-    return span;
-}
-
-static size_t padded_bytes(const dlr_view *span) {
-    int64_t bytes = span->shape[0] * (int64_t)dlr_element_bytes(span->dtype);
-    return (size_t)dlr_ceil_div(bytes, DLR_CUDA_ALIGNMENT) * DLR_CUDA_ALIGNMENT;
-}
-
 static bool needs_copy(const dlr_instr *instr, int k, unsigned handles) {
     const dlr_view *view = instr->flags >> k & 1 ? *dlr_cuda_operand(instr, k) : NULL;
     return view && (handles >> k & 1 || (uintptr_t)view->data & (DLR_CUDA_HANDLE | (DLR_CUDA_LIBRARY_ALIGNMENT - 1)));
@@ -47,11 +34,8 @@ static bool needs_copy(const dlr_instr *instr, int k, unsigned handles) {
 
 size_t dlr_cuda_scratch_for(const dlr_instr *instr, unsigned handles) {
     size_t bytes = 0;
-    for (int k = 0; instr->flags && k < DLR_CUDA_OPERANDS; k++) {
-        if (!needs_copy(instr, k, handles)) continue;
-        dlr_view span = span_of(*dlr_cuda_operand(instr, k));
-        bytes += padded_bytes(&span);
-    }
+    for (int k = 0; instr->flags && k < DLR_CUDA_OPERANDS; k++)
+        if (needs_copy(instr, k, handles)) bytes += dlr_span_bytes(*dlr_cuda_operand(instr, k));
     return bytes;
 }
 
@@ -63,10 +47,10 @@ static void run_on_copies(const dlr_cuda_gpu *gpu, dlr_cuda_job *job, const dlr_
     for (int k = 0; k < DLR_CUDA_OPERANDS; k++) {
         if (!needs_copy(instr, k, 0)) continue;
         views[k] = **dlr_cuda_operand(instr, k);
-        copies[k] = spans[k] = span_of(&views[k]);
+        copies[k] = spans[k] = (dlr_view){views[k].data, views[k].dtype, 1, {dlr_view_span(&views[k])}, {1}};
         views[k].data = copies[k].data = room;
         *dlr_cuda_operand(&moved, k) = &views[k];
-        room += padded_bytes(&spans[k]);
+        room += dlr_span_bytes(&spans[k]);
         if (spans[k].shape[0] == 0) continue;
         bool is_output = k >= DLR_MAX_INPUTS && k < DLR_MAX_OPERANDS;
         written |= (unsigned)is_output << k;

@@ -22,12 +22,6 @@ void dlr_pack(dlr_method *method, const dlr_instr *instr, int role, const int *o
     method->copies_bytes += dlr_aligned_bytes((size_t)stride * dlr_element_bytes(view->dtype));
 }
 
-int64_t dlr_view_span(const dlr_view *view) {
-    int64_t span = 1;
-    for (int d = 0; d < view->ndim; d++) span += (view->shape[d] - 1) * view->stride[d];
-    return span;
-}
-
 /* The least is what NVIDIA recommends for cuBLAS on Hopper. */
 size_t dlr_workspace_limit(const dlr_instr *instr) {
     return larger((size_t)32 << 20, bytes_of(instr->in[0]) + bytes_of(instr->in[1]) + bytes_of(instr->out[0]));

@@ -64,10 +64,6 @@ struct dlr_cuda_libraries {
 struct dlr_cuda_libraries *dlr_libraries_if_wanted(dlr_cuda_job *job);
 void dlr_rnns_free(struct dlr_cuda_libraries *libraries);
 
-static inline size_t dlr_aligned_bytes(size_t bytes) {
-    return (bytes + DLR_CUDA_ALIGNMENT - 1) / DLR_CUDA_ALIGNMENT * DLR_CUDA_ALIGNMENT;
-}
-
 /* 0 or 1, in the type that both libraries want for scaling a product of `dtype`. */
 static inline const void *dlr_library_scale(dlr_dtype dtype, int value) {
     static const float floats[] = {0, 1};
@@ -80,8 +76,6 @@ static inline const void *dlr_library_scale(dlr_dtype dtype, int value) {
 /* Lays an operand out densely, with its dimensions in `order` from the slowest, and copies it unless it is so. It only
  * repeats along the dimensions that are not listed. */
 void dlr_pack(dlr_method *method, const dlr_instr *instr, int role, const int *order, int count);
-/* The elements from the first of a view to its last. */
-int64_t dlr_view_span(const dlr_view *view);
 /* The most workspace that a library may ask for. */
 size_t dlr_workspace_limit(const dlr_instr *instr);
 /* Sets all but `detail`. */

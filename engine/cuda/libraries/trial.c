@@ -19,9 +19,7 @@ typedef struct trial {
 
 static bool call(trial *t, cudaError_t error) { return dlr_cuda_check(&t->job, error, "a trial"); }
 
-static size_t room_for(const dlr_view *view) {
-    return view ? dlr_aligned_bytes((size_t)dlr_view_span(view) * dlr_element_bytes(view->dtype)) : 0;
-}
+static size_t room_for(const dlr_view *view) { return view ? dlr_span_bytes(view) : 0; }
 
 /* The first run loads the method's kernels. Its inputs are all NaN, which a library's ReLU may turn into zeros. */
 static bool works(trial *t, const dlr_method *method) {

@@ -1,6 +1,7 @@
 /* Devices by name: opening them, the default one, and their settings. */
 #include "context.h"
 #include "cpu/cpu.h"
+#include "self_check/parts.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@ bool dlr_devices_start(dlr_devices *devices) {
     devices->cpu.backend = &dlr_cpu_backend;
     devices->cpu.state = dlr_cpu_new();
     devices->cpu.class_bits = 2;
+    devices->cpu.checked = DLR_CHECK_ALL;
     strcpy(devices->cpu.name, "cpu"); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
     devices->chosen = devices->working = &devices->cpu;
     devices->gpu_index = -1;
@@ -66,7 +68,8 @@ static dlr_status open_gpu(dlr_context *ctx, const dlr_plugin *plugin, int index
     dlr_device **end = &devices->cpu.next, *working = devices->working;
     while (*end) end = &(*end)->next;
     *end = gpu;
-    bool passed = dlr_self_check_once(ctx, gpu);
+    devices->working = gpu;
+    bool passed = dlr_self_check_once(ctx, "device", DLR_CHECK_CORE);
     devices->working = working;
     if (passed) {
         *result = gpu;

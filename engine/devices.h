@@ -26,7 +26,5 @@ void dlr_devices_free(dlr_devices *devices);
 dlr_device *dlr_find_device(dlr_context *ctx, const char *name, const char *device);
 /* The CUDA plug-in and how many GPUs it sees; or NULL, and `message` says why. */
 const dlr_plugin *dlr_load_cuda(int *count, bool *has_driver, char *message);
-/* Runs the self-check on a GPU that has just been opened, unless this build has passed it there. */
-bool dlr_self_check_once(dlr_context *ctx, dlr_device *device);
 
 #endif

@@ -18,6 +18,7 @@ typedef struct dlr_device {
     char name[24];
     int index;         /* of a GPU */
     const char *build; /* of its plug-in */
+    unsigned checked;  /* the parts of the self-check that it has passed */
     struct dlr_device *next;
 
     void *arena; /* for the temporaries of all plans, since only one runs at a time */

@@ -26,14 +26,20 @@ static void *open_twin(const dlr_device *device, char *message) {
     return plugin && plugin->open(device->index, &state, message) == DLR_OK ? state : NULL;
 }
 
-static bool check(dlr_context *ctx, const dlr_device *device) {
+/* The way around a failure, unless its message has it. */
+static const char *remedy(const dlr_device *device, unsigned parts, const char *message) {
+    if (device->backend == &dlr_cpu_backend || strstr(message, "DLR_CUDA_PRODUCTS=own")) return "";
+    return parts & DLR_CHECK_CORE ? ". --device cpu needs no GPU" : ". DLR_CUDA_PRODUCTS=own does without cuDNN";
+}
+
+static bool check(dlr_context *ctx, const char *name, const dlr_device *device, unsigned parts) {
     char message[DLR_MESSAGE_SIZE];
     void *state = open_twin(device, message);
-    if (!state) return dlr_fail(ctx, DLR_ERROR_DEVICE, "device: %s cannot be checked: %s", device->name, message);
-    bool passed = dlr_compare_backend(device->backend, state, DLR_KERNEL_NONE, message);
+    if (!state) return dlr_fail(ctx, DLR_ERROR_DEVICE, "%s: %s cannot be checked: %s", name, device->name, message);
+    bool passed = dlr_compare_backend(device->backend, state, parts, DLR_KERNEL_NONE, message);
     device->backend->close(state);
-    return passed || dlr_fail(ctx, DLR_ERROR_DEVICE, "device: %s failed its self-check %s%s", device->name, message,
-                              device->backend == &dlr_cpu_backend ? "" : ". --device cpu needs no GPU");
+    return passed || dlr_fail(ctx, DLR_ERROR_DEVICE, "%s: %s failed its self-check %s%s", name, device->name, message,
+                              remedy(device, parts, message));
 }
 
 /* 64-bit FNV-1a, with the final zero. */
@@ -54,7 +60,7 @@ static uint64_t hash_driver_release(uint64_t hash) {
 }
 
 /* Sets `path`, which has PATH_MAX bytes, or returns false if the user has no cache folder. */
-static bool stamp_path(const dlr_device *device, char *path) {
+static bool stamp_path(const dlr_device *device, dlr_check_part part, char *path) {
     dlr_device_info info = {.size = sizeof info};
     device->backend->describe(device->state, &info);
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME"), *products = getenv("DLR_CUDA_PRODUCTS");
@@ -62,8 +68,8 @@ static bool stamp_path(const dlr_device *device, char *path) {
     hash = hash_driver_release(hash_text(hash, products ? products : ""));
     bool given = cache && cache[0] == '/';
     if (!given && !(home && home[0] == '/')) return false;
-    return snprintf(path, PATH_MAX, "%s%s/dlrun/checked-%d-%016" PRIx64, given ? cache : home, given ? "" : "/.cache",
-                    info.driver_version, hash) < PATH_MAX;
+    return snprintf(path, PATH_MAX, "%s%s/dlrun/checked-%d-%016" PRIx64 "-%d", given ? cache : home,
+                    given ? "" : "/.cache", info.driver_version, hash, (int)part) < PATH_MAX;
 }
 
 /* A stamp is an empty file, so any number of ranks may make it at once. Without one the check only runs again. */
@@ -77,19 +83,25 @@ static void make_stamp(char *path) {
     if (descriptor >= 0) close(descriptor);
 }
 
-bool dlr_self_check_once(dlr_context *ctx, dlr_device *device) {
+static bool check_unless_stamped(dlr_context *ctx, const char *name, const dlr_device *device, dlr_check_part part) {
     const char *setting = getenv("DLR_SELF_CHECK");
     char path[PATH_MAX];
     if (setting && strcmp(setting, "off") == 0) return true;
-    bool has_path = stamp_path(device, path);
+    bool has_path = stamp_path(device, part, path);
     if (has_path && access(path, F_OK) == 0) return true;
-    if (!check(ctx, device)) return false;
+    if (!check(ctx, name, device, part)) return false;
     if (has_path) make_stamp(path);
     return true;
 }
 
+bool dlr_self_check_once(dlr_context *ctx, const char *name, dlr_check_part part) {
+    dlr_device *device = ctx->devices.working;
+    if (!(device->checked & part) && check_unless_stamped(ctx, name, device, part)) device->checked |= part;
+    return device->checked & part;
+}
+
 dlr_status dlr_check_device(dlr_context *ctx, const char *device) {
     const dlr_device *found = dlr_find_device(ctx, "check_device", device);
-    if (found) check(ctx, found);
+    if (found) check(ctx, "device", found, DLR_CHECK_ALL);
     return ctx->status;
 }

@@ -1,5 +1,6 @@
 /* Convolutions. The transposed one is the gradient of the plain one's input, and the other way round. */
 #include "ops/products.h"
+#include "self_check/parts.h"
 #include <string.h>
 
 /* Together these keep all arithmetic on positions far from overflow. */
@@ -158,7 +159,8 @@ static dlr_tensor *convolve(dlr_context *ctx, const dlr_op *op, int axes, dlr_te
     if (!DLR_GIVEN(ctx, op->name, x, weight) || !check_options(ctx, &conv, options) || !check_channels(ctx, &conv) ||
         !check_extents(ctx, &conv) || !dlr_check_bias(ctx, op->name, bias, conv.shape[1]) ||
         !dlr_check_float(ctx, op->name, "input", x) || !dlr_check_same_type(ctx, op->name, x, "weight", weight) ||
-        !dlr_check_same_type(ctx, op->name, x, "bias", bias))
+        !dlr_check_same_type(ctx, op->name, x, "bias", bias) ||
+        !dlr_self_check_once(ctx, op->name, DLR_CHECK_CONVOLUTIONS))
         return NULL;
 
     bool batched = x->ndim == axes + 2;

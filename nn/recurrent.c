@@ -4,6 +4,7 @@
 #include "labels.h"
 #include "ops/arranging.h"
 #include "ops/products.h"
+#include "self_check/parts.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };
 enum { INPUT, PACKED, STATE }; /* the kernel's operands */
@@ -183,9 +184,10 @@ static dlr_tensor *run_layer(dlr_context *ctx, const network *n, int index, dlr_
                      .attr = {lstm, dlr_tf32(ctx), dlr_deterministic(ctx)}};
     for (int k = INPUT; k <= STATE; k++) tracked |= dlr_is_tracked(ctx, call.in[k]);
     call.out[0] = dlr_new(ctx, n->name, n->dtype, shape, 3);
-    if (tracked)
-        call.out[1] =
-            dlr_new(ctx, n->name, n->dtype, (const int64_t[]){n->steps, n->batch, DLR_RESERVE_PER_UNIT * n->units}, 3);
+    if (tracked && call.out[0] && n->batch) {
+        int64_t reserve = n->steps * n->batch * n->units * DLR_RESERVE_PER_UNIT + DLR_RESERVE_EXTRA;
+        call.out[1] = dlr_new(ctx, n->name, n->dtype, &reserve, 1);
+    }
     dlr_tensor *result = dlr_apply(ctx, &n->kind->layer, &call);
 
     for (int k = 0; k <= lstm; k++) {
@@ -218,6 +220,7 @@ static dlr_tensor *run_network(dlr_context *ctx, network n, dlr_tensor *lengths,
     if (!DLR_GIVEN(ctx, n.name, n.given) || !dlr_check_options(ctx, n.name, &options, sizeof options, given) ||
         !check_network(ctx, &n, count, &options))
         return NULL;
+    if (!dlr_deterministic(ctx) && !dlr_self_check_once(ctx, n.name, DLR_CHECK_RECURRENCES)) return NULL;
     if (lengths) take_lengths(ctx, &n, lengths);
     bool single = n.given->ndim == 2, swapped = !single && options.batch_first;
     dlr_tensor *x = single ? dlr_unsqueeze(ctx, n.given, 1) : swapped ? dlr_transpose(ctx, n.given, 0, 1) : n.given;

@@ -36,7 +36,7 @@
  * weight_hh, bias_ih and bias_hh, in that order. The first state in[2] is [1, n, units], or [2, n, units] with an
  * LSTM's c after h.
  * RECURRENT       out[0] [steps + 1, n, units] = h before the first step and after each; an LSTM's has one more row,
- *                 the last c. out[1] [steps, n, 6 * units], if present, is a reserve for the gradient, in any format.
+ *                 the last c. The vector out[1], if present, is a reserve for the gradient; see recurrence.h.
  * RECURRENT_GRAD  out[0], out[1] and out[2] = the gradients of the first state, the weights and x, from in[3], that of
  *                 the result. out[2] may be absent. in[4] and in[5] are the result and the reserve; without them, the
  *                 kernel repeats the forward pass. */

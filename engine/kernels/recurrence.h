@@ -10,7 +10,8 @@
 #include <string.h>
 
 enum { DLR_RECURRENT_LSTM, DLR_RECURRENT_TF32, DLR_RECURRENT_DETERMINISTIC }; /* attributes */
-enum { DLR_RESERVE_PER_UNIT = 6 };
+/* Values in the reserve. cuDNN 9.19 asks for five a unit in an LSTM and six in a GRU, and up to 300 bytes more. */
+enum { DLR_RESERVE_PER_UNIT = 6, DLR_RESERVE_EXTRA = 128 };
 
 /* Sizes and offsets count elements. */
 typedef struct dlr_recurrence {

@@ -1,6 +1,7 @@
 /* Sizes are odd, and large enough for several blocks of threads. */
 #include "self_check/cases.h"
 #include "kernels/functions.h"
+#include "kernels/recurrence.h"
 #include "kernels/windows.h"
 
 /* clang-format off */
@@ -118,6 +119,8 @@ static const dlr_check_case listed[] = {
      {ANY(ROWS, FLOAT16, 40, 24)}},
     {DLR_KERNEL_MATMUL, "with a bias", {ANY(ROWS, BFLOAT16, 40, 64), ANY(COLUMNS, BFLOAT16, 64, 24),
      ANY(ROWS, BFLOAT16, 24)}, {ANY(ROWS, BFLOAT16, 40, 24)}},
+    {DLR_KERNEL_CONV_WEIGHT, "of a linear layer", {MATRIX(FLOAT32), ANY(ROWS, FLOAT32, 37, 19)},
+     {ANY(ROWS, FLOAT32, 19, 131), ANY(ROWS, FLOAT32, 19)}, {1, 1, 0, 0, 1, 1, 1}},
     CONVOLUTIONS("3x3", FLOAT32, SAME_SIZE, 16, 9, 11),
     CONVOLUTIONS("3x3", BFLOAT16, SAME_SIZE, 16, 9, 11),
     CONVOLUTIONS("strided, dilated and grouped", FLOAT32, SPARSE, 8, 5, 4),
@@ -188,6 +191,7 @@ const dlr_check_case dlr_check_replayed[DLR_CHECK_REPLAYED] = {
     {DLR_KERNEL_CONV, "replayed", {IMAGES(FLOAT32, 8, 5, 5), ANY(ROWS, FLOAT32, 8, 8, 3, 3)},
      {IMAGES(FLOAT32, 8, 5, 5)},
      SAME_SIZE},
+    {DLR_KERNEL_RECURRENT, "replayed", {LAYER(FLOAT32, 4, 2)}, {ANY(ROWS, FLOAT32, 7, 7, 11)}, {true}},
     {DLR_KERNEL_ADAM, "replayed", {MATRIX(FLOAT32)}, {MATRIX(FLOAT32), STATE, STATE}, .num = UPDATE_NUMBERS,
      .changing = DLR_UPDATE_RATE},
     {DLR_KERNEL_ADAM, "replayed, in a group", {ANY(ROWS, FLOAT32, 5)},
@@ -222,4 +226,12 @@ bool dlr_check_case_at(size_t index, dlr_check_case *result) {
     if (index >= count + (size_t)2 * DLR_FUNCTION_COUNT) return false;
     *result = index < count ? listed[index] : function_case((dlr_function)((index - count) / 2), (index - count) % 2);
     return true;
+}
+
+dlr_check_part dlr_check_part_of(const dlr_check_case *about) {
+    dlr_kernel kernel = about->kernel;
+    if (kernel == DLR_KERNEL_RECURRENT || kernel == DLR_KERNEL_RECURRENT_GRAD)
+        return about->attr[DLR_RECURRENT_DETERMINISTIC] ? DLR_CHECK_CORE : DLR_CHECK_RECURRENCES;
+    bool has_pixels = kernel >= DLR_KERNEL_CONV && kernel <= DLR_KERNEL_CONV_WEIGHT && about->in[0].shape[2];
+    return has_pixels ? DLR_CHECK_CONVOLUTIONS : DLR_CHECK_CORE;
 }

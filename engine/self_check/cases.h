@@ -3,6 +3,7 @@
 #define DLR_SELF_CHECK_CASES_H
 
 #include "instr.h"
+#include "self_check/parts.h"
 
 typedef enum dlr_check_layout {
     DLR_CHECK_ABSENT,
@@ -38,9 +39,10 @@ typedef struct dlr_check_case {
 
 /* Sets `result` to the case `index`, counted from 0, or returns false past the last. */
 bool dlr_check_case_at(size_t index, dlr_check_case *result);
+dlr_check_part dlr_check_part_of(const dlr_check_case *about);
 
 /* Independent instructions that run together, again and again, as a stretch of a plan does. */
-enum { DLR_CHECK_REPLAYED = 8 };
+enum { DLR_CHECK_REPLAYED = 9 };
 extern const dlr_check_case dlr_check_replayed[DLR_CHECK_REPLAYED];
 
 #endif

@@ -259,36 +259,38 @@ static bool try_alone(checker *check, const dlr_check_case *about) {
     return passed;
 }
 
-static bool try_round(checker *check, trial *trials, void **graph, int round) {
+static bool try_round(checker *check, trial *trials, int count, void **graph, int round) {
     dlr_task tasks[DLR_CHECK_REPLAYED];
-    for (int i = 0; i < DLR_CHECK_REPLAYED; i++) {
+    for (int i = 0; i < count; i++) {
         if (!load(check, &trials[i], round)) return false;
         tasks[i] = task_of(&trials[i]);
     }
     size_t done;
-    if (check->backend->run_all(check->state, graph, tasks, DLR_CHECK_REPLAYED, &done, check->cause) != DLR_OK) {
+    if (check->backend->run_all(check->state, graph, tasks, (size_t)count, &done, check->cause) != DLR_OK) {
         snprintf(check->message, DLR_MESSAGE_SIZE, "in the replay of a graph: %.700s", check->cause);
         return false;
     }
-    for (trial *t = trials; t < trials + DLR_CHECK_REPLAYED; t++)
+    for (trial *t = trials; t < trials + count; t++)
         if (fetch(check, t, round) != DLR_OK ? !fail(check, t) : !compare(check, t)) return false;
     return true;
 }
 
-static bool try_replays(checker *check) {
+/* The core's cases are in every stretch, for their changing numbers. */
+static bool try_replays(checker *check, unsigned parts) {
     trial trials[DLR_CHECK_REPLAYED];
     void *graph = NULL;
     bool passed = true;
     int begun = 0;
-    for (; passed && begun < DLR_CHECK_REPLAYED; begun++)
-        passed = begin(check, &trials[begun], &dlr_check_replayed[begun]);
-    for (int round = 0; passed && round < ROUNDS; round++) passed = try_round(check, trials, &graph, round);
+    for (const dlr_check_case *about = dlr_check_replayed; passed && about < dlr_check_replayed + DLR_CHECK_REPLAYED;
+         about++)
+        if (dlr_check_part_of(about) & (parts | DLR_CHECK_CORE)) passed = begin(check, &trials[begun++], about);
+    for (int round = 0; passed && round < ROUNDS; round++) passed = try_round(check, trials, begun, &graph, round);
     if (graph) check->backend->forget(check->state, graph);
     while (begun > 0) end(check, &trials[--begun]);
     return passed;
 }
 
-bool dlr_compare_backend(const dlr_backend *backend, void *state, dlr_kernel only, char *message) {
+bool dlr_compare_backend(const dlr_backend *backend, void *state, unsigned parts, dlr_kernel only, char *message) {
     checker check = {.backend = backend, .state = state, .reference = dlr_cpu_new(), .message = message};
     bool passed = check.reference && dlr_cpu_set_path(check.reference, "reference");
     snprintf(message, DLR_MESSAGE_SIZE, "for want of host memory");
@@ -296,9 +298,10 @@ bool dlr_compare_backend(const dlr_backend *backend, void *state, dlr_kernel onl
     dlr_check_case about;
     for (size_t index = 0; passed && dlr_check_case_at(index, &about); index++) {
         bool lacking = is_product(about.kernel) && is_half(about.out[0].dtype) && !backend->half_products;
-        if (!lacking && (!only || about.kernel == only)) passed = try_alone(&check, &about);
+        if (!lacking && dlr_check_part_of(&about) & parts && (!only || about.kernel == only))
+            passed = try_alone(&check, &about);
     }
-    if (passed && backend->run_all) passed = try_replays(&check);
+    if (passed && backend->run_all) passed = try_replays(&check, parts);
     dlr_cpu_free(check.reference);
     return passed;
 }

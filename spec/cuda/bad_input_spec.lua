@@ -6,6 +6,7 @@ local process = require("spec.support.process")
 
 local PRODUCT = "print(dl.ones(2, 2):matmul(dl.ones(2, 2)):sum():item())"
 local CONVOLUTION = "print(dl.conv2d(dl.ones(1, 8, 4, 4), dl.ones(8, 8, 3, 3)):sum():item())"
+local RECURRENCE = "local w = dl.ones(3, 1); print(dl.gru(w, nil, { w, w }, false):numel())"
 
 --- Runs `code` as a script, after the flags in `arguments`.
 local function run(env, code, ...)
@@ -84,11 +85,14 @@ gpu.describe_staged("dlrun", function()
     assert_one_message(run({ DLR_DOUBLE_CAPABILITY = 35 }, PRODUCT, "--device", "cuda"), "compute capability 3.5")
   end)
 
-  it("names a missing cuDNN and how to get it, in the self-check or at the first convolution", function()
+  it("names a missing cuDNN and how to get it, but only to a model that needs it", function()
     local env = { DLR_CUDNN_FOLDER = files.temporary_folder(), XDG_CACHE_HOME = files.temporary_folder() }
     assert_one_message(run(env, CONVOLUTION, "--device", "cuda"), "cuDNN", "pip install", "DLR_CUDNN_FOLDER")
     env.DLR_SELF_CHECK = "on"
-    assert_one_message(run(env, PRODUCT, "--device", "cuda"), "cuDNN", "pip install")
+    assert_prints("8\n", run(env, PRODUCT, "--device", "cuda"))
+    assert_one_message(run(env, CONVOLUTION, "--device", "cuda"), "conv2d: ", "cuDNN", "pip install")
+    assert_one_message(run(env, RECURRENCE, "--device", "cuda"), "gru: ", "cuDNN", "pip install", "PRODUCTS=own")
+    assert_prints("3\n", run(env, RECURRENCE, "--device", "cuda", "--deterministic"))
     local report = process.dlrun({ "--check-build" }, { env = env })
     assert.equal(1, report.status)
     assert_says(report.stdout, "FAILS", "pip install")
@@ -205,11 +209,18 @@ gpu.describe_staged("the self-check", function()
     assert_prints("0\t0\tfalse\n", checked(files.write(files.temporary_folder() .. "/a file", ""), {}))
   end)
 
-  it("stops the run, also under auto, if a library computes wrongly", function()
-    for call, kernel in pairs({ cublasLtMatmul = "MATMUL", cudnnBackendExecute = "CONV" }) do
-      local env = { DLR_SELF_CHECK = "on", XDG_CACHE_HOME = files.temporary_folder(), DLR_DOUBLE_CORRUPT = call }
-      assert_one_message(run(env, PRODUCT), "failed its self-check in the kernel " .. kernel, "where the CPU has")
+  it("stops the models that use a library which computes wrongly, also under auto", function()
+    local env = { DLR_SELF_CHECK = "on", XDG_CACHE_HOME = files.temporary_folder() }
+    for _, case in ipairs({ { "cublasLtMatmul", "MATMUL", PRODUCT }, { "cudnnBackendExecute", "CONV", CONVOLUTION },
+      { "cudnnRNN", "RECURRENT", RECURRENCE } }) do
+      env.DLR_DOUBLE_CORRUPT = case[1]
+      local result = run(env, case[3])
+      result.stderr = result.stderr:gsub("^dlrun: using [^\n]*\n", "")
+      assert_one_message(result, "failed its self-check in the kernel " .. case[2], "where the CPU has")
     end
+    assert_prints("2304\n", run(env, CONVOLUTION))
+    assert_prints("3\n", run({ DLR_SELF_CHECK = "on", XDG_CACHE_HOME = env.XDG_CACHE_HOME }, RECURRENCE))
+    assert.equal(3, #files.list(env.XDG_CACHE_HOME .. "/dlrun"))
   end)
 end)
 

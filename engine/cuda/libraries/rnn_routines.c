@@ -144,6 +144,7 @@ typedef struct pass {
     const dlr_instr *instr;
     const dlr_rnn *rnn;
     const dlr_cudnn *cudnn;
+    cudnnTensorDescriptor_t cell; /* NULL for a GRU */
     char *part[PARTS];
     int64_t element; /* bytes */
 } pass;
@@ -192,7 +193,7 @@ static void move_weights(const pass *p, char *ours, char *space, bool inward) {
 static pass begin(dlr_cuda_job *job, const dlr_instr *instr, const dlr_rnn *rnn, int parts) {
     const dlr_recurrence *r = &rnn->r;
     dlr_cudnn *cudnn = &(*job->libraries)->cudnn;
-    pass p = {job, instr, rnn, cudnn, .element = (int64_t)dlr_element_bytes(r->dtype)};
+    pass p = {job, instr, rnn, cudnn, r->lstm ? rnn->state : NULL, .element = (int64_t)dlr_element_bytes(r->dtype)};
     for (int k = 0; k < parts; k++) p.part[k] = (char *)job->workspace + rnn->offset[k];
     dlr_cudnn_follow_stream(job, cudnn);
     dlr_cuda_fill_words(job, p.part[LENGTHS], r->batch, (int32_t)r->steps);
@@ -209,12 +210,12 @@ static bool call_forward(const pass *p, void *reserve) {
     const dlr_rnn *rnn = p->rnn;
     return CALL(p, RNNForward, reserve ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE,
                 (const int32_t *)p->part[LENGTHS], rnn->x, p->instr->in[0]->data, rnn->y, p->part[Y], rnn->state,
-                p->instr->in[2]->data, NULL, rnn->state, p->part[FIRST_C], p->part[LAST_C], rnn->weight_bytes,
+                p->instr->in[2]->data, NULL, p->cell, p->part[FIRST_C], p->part[LAST_C], rnn->weight_bytes,
                 p->part[WEIGHTS], rnn->work_bytes, p->part[WORK], reserve ? rnn->reserve_bytes : 0, reserve);
 }
 
 static bool holds_reserve(const pass *p, const dlr_view *reserve) {
-    return reserve && p->rnn->reserve_bytes <= (size_t)(p->rnn->r.reserve * p->element);
+    return reserve && p->rnn->reserve_bytes <= (size_t)(dlr_view_numel(reserve) * p->element);
 }
 
 static void run_forward(dlr_cuda_job *job, const dlr_instr *instr, const void *detail) {
@@ -253,7 +254,7 @@ static void run_gradient(dlr_cuda_job *job, const dlr_instr *instr, const void *
     const void *x = instr->in[0]->data, *h = instr->in[2]->data;
     void *dx = instr->out[2] ? instr->out[2]->data : p.part[DX];
     if (!CALL(&p, RNNBackwardData_v8, lengths, rnn->y, p.part[Y], p.part[DY], rnn->x, dx, rnn->state, h, NULL,
-              instr->out[0]->data, rnn->state, p.part[FIRST_C], p.part[LAST_C], p.part[D_FIRST_C], rnn->weight_bytes,
+              instr->out[0]->data, p.cell, p.part[FIRST_C], p.part[LAST_C], p.part[D_FIRST_C], rnn->weight_bytes,
               p.part[WEIGHTS], rnn->work_bytes, p.part[WORK], rnn->reserve_bytes, p.part[RESERVE]) ||
         !CALL(&p, RNNBackwardWeights_v8, CUDNN_WGRAD_MODE_ADD, lengths, rnn->x, x, rnn->state, h, rnn->y, p.part[Y],
               rnn->weight_bytes, p.part[D_WEIGHTS], rnn->work_bytes, p.part[WORK], rnn->reserve_bytes, p.part[RESERVE]))

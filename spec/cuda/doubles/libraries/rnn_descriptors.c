@@ -153,8 +153,9 @@ recurrence read_recurrence(const char *call, cudnnHandle_t handle, cudnnRNNDescr
                     type_bytes(storage_type(layer->type)),
                     weight_bytes(layer)};
     size_t units = (size_t)(r.steps * r.batch * layer->units);
-    r.work_bytes = training ? 1000 + units : 3000; /* neither is always the larger */
-    if (training) r.reserve_bytes = (4 * units + 1) * r.element + (size_t)dlr_double_setting("RNN_RESERVE", 0);
+    r.work_bytes = training ? 1000 + units : 3000;       /* neither is always the larger */
+    size_t values = (layer->gates == 3 ? 6 : 5) * units; /* as in the real library, which adds up to 300 bytes */
+    if (training) r.reserve_bytes = values * r.element + 304 + (size_t)dlr_double_setting("RNN_RESERVE", 0);
     return r;
 }
 

@@ -1,5 +1,5 @@
-/* The three passes of the RNN API. The reserve has four values for each step, sample and unit, and then a mark of the
- * pass that wrote it. The forward pass leaves the input's sums there. The data's gradient replaces them by their
+/* The three passes of the RNN API. The reserve starts with four values for each step, sample and unit, and then a mark
+ * of the pass that wrote it. The forward pass leaves the input's sums there. The data's gradient replaces them by their
  * gradients, and for a GRU adds that of the last gate's hidden sum. */
 #include "rnn_double.h"
 
@@ -225,6 +225,11 @@ static cudnnStatus_t queue(cudnnHandle_t handle, pass *p, const size_t *given, u
     return dlr_double_queue(handle->stream, &work) ? CUDNN_STATUS_EXECUTION_FAILED_CUDART : CUDNN_STATUS_SUCCESS;
 }
 
+static void check_cell(const char *call, const recurrence *r, cudnnTensorDescriptor_t cell) {
+    REQUIRE_IN(call, r->layer.gates == 4 || !cell, "only an LSTM has a cDesc");
+    if (r->layer.gates == 4) check_state(call, r, cell);
+}
+
 cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnnDesc, cudnnForwardMode_t fwdMode,
                               const int32_t devSeqLengths[], cudnnRNNDataDescriptor_t xDesc, const void *x,
                               cudnnRNNDataDescriptor_t yDesc, void *y, cudnnTensorDescriptor_t hDesc, const void *hx,
@@ -234,7 +239,7 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnnDesc
     ENTER(CUDNN_STATUS_EXECUTION_FAILED);
     recurrence r = read_recurrence(__func__, handle, rnnDesc, fwdMode == CUDNN_FWD_MODE_TRAINING, xDesc, yDesc);
     check_state(__func__, &r, hDesc);
-    if (r.layer.gates == 4) check_state(__func__, &r, cDesc);
+    check_cell(__func__, &r, cDesc);
     pass p = {__func__,
               r,
               compute_forward,
@@ -253,7 +258,7 @@ cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t
     ENTER(CUDNN_STATUS_EXECUTION_FAILED);
     recurrence r = read_recurrence(__func__, handle, rnnDesc, true, xDesc, yDesc);
     check_state(__func__, &r, hDesc);
-    if (r.layer.gates == 4) check_state(__func__, &r, cDesc);
+    check_cell(__func__, &r, cDesc);
     pass p = {__func__,
               r,
               compute_data,

@@ -117,12 +117,11 @@ if not start and os.getenv("SLURM_STEP_ID") then require("cli.place").set(host.l
 local ok, status = failure.guard(host.modules, function()
   local devices = require("cli.devices")
   devices.prepare(host, request)
-  devices.guard_exit()
-  if start then require("cli.rank").join(host) end
+  if start then require("cli.rank").join(host) else devices.guard_exit() end
   if request.threads then require("dl").set_num_threads(request.threads) end
   devices.apply(request)
   local result = commands[request.command](request)
-  local unreported = devices.unreported()
+  local unreported = not start and devices.unreported() -- a rank looks as it exits
   if unreported then error(unreported, 0) end
   return result
 end, start and function(message) require("cli.rank").fail(1, message) end)

@@ -127,21 +127,11 @@ local function add_group(self, given)
   table.move(modules, 1, #modules, #self.modules + 1, self.modules)
 end
 
----@param self dl.optim.Optimizer
----@return dl.parallel.Replica
-local function replica_of(self)
-  local parameters = {}
-  for _, group in ipairs(self.param_groups) do
-    table.move(group.params, 1, #group.params, #parameters + 1, parameters)
-  end
-  return replicas.list(parameters, self.modules)
-end
-
 --- Tells the engine which parameters are trained together, and by which ranks.
 ---@param self dl.optim.Optimizer
 local function enter_parameters(self)
-  if not self.group then return replicas.count_together(replica_of(self)) end
-  replicas.replicate(self.rule.name, self.group, replica_of(self), self.bucket_cap_mb)
+  if not self.group then return replicas.count_together(replicas.of_optimizer(self)) end
+  replicas.replicate(self.rule.name, self.group, replicas.of_optimizer(self), self.bucket_cap_mb)
 end
 
 --- Adds `{ params = module or tensors, name = label, lr = ..., ... }`; options that it lacks are the optimiser's.
@@ -157,7 +147,7 @@ end
 ---@param group dl.Group|false|nil
 function Optimizer:set_group(group)
   check_self(self, "set_group")
-  local name, replica = self.rule.name, replica_of(self)
+  local name, replica = self.rule.name, replicas.of_optimizer(self)
   replicas.replicate(name, group or nil, replica, self.bucket_cap_mb)
   self.group, self.checked = group, true
   if not group then return end

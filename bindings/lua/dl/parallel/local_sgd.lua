@@ -6,6 +6,8 @@ local op = require("dl.signature")
 local parts = require("dl.nn.parts")
 local replicas = require("dl.parallel.replicas")
 
+local parameters_of = replicas.parameters_of
+
 ---@class dl.parallel.LocalSGD
 ---@field optimizer dl.optim.Optimizer
 ---@field param_groups table[] the optimiser's
@@ -33,16 +35,6 @@ local metatable = {
 ---@param method string
 local function check_self(self, method)
   if getmetatable(self) ~= metatable then errors.raise("%s: call it with a colon: optimizer:%s()", method, method) end
-end
-
----@param optimizer dl.optim.Optimizer
----@return dl.Tensor[]
-local function parameters_of(optimizer)
-  local list = {}
-  for _, group in ipairs(optimizer.param_groups) do
-    table.move(group.params, 1, #group.params, #list + 1, list)
-  end
-  return list
 end
 
 --- Replaces the trained parameters by their mean over `group`, in one collective for each type and device.
@@ -167,14 +159,13 @@ return function(optimizer, ...)
     errors.raise("LocalSGD: block_period needs a block, such as dl.world:split(color)")
   end
   if block then replicas.check_group("LocalSGD", block) end
-  local parameters = parameters_of(optimizer)
-  for _, parameter in ipairs(parameters) do
+  for _, parameter in ipairs(parameters_of(optimizer)) do
     if native.C.dlr_is_replicated(native.pointer(parameter)) then
       errors.raise("LocalSGD: the gradients are already averaged over ranks; make the optimiser without a group")
     end
   end
   group = group or dl.world
-  replicas.broadcast("LocalSGD", group, replicas.list(parameters, optimizer.modules), 0)
+  replicas.broadcast("LocalSGD", group, replicas.of_optimizer(optimizer), 0)
   optimizer:set_group(false)
   return setmetatable({ optimizer = optimizer, group = group, steps = 0, period = period, warmup_steps = warmup_steps,
     block = block, block_period = block_period }, metatable)

@@ -40,6 +40,20 @@ function replicas.list(parameters, modules)
   return replica
 end
 
+---@param optimizer dl.optim.Optimizer
+---@return dl.Tensor[] parameters of all its groups
+function replicas.parameters_of(optimizer)
+  local list = {}
+  for _, group in ipairs(optimizer.param_groups) do
+    table.move(group.params, 1, #group.params, #list + 1, list)
+  end
+  return list
+end
+
+---@param optimizer dl.optim.Optimizer
+---@return dl.parallel.Replica
+function replicas.of_optimizer(optimizer) return replicas.list(replicas.parameters_of(optimizer), optimizer.modules) end
+
 --- Calls a C function that takes a group and a dlr_replica.
 ---@param caller string
 ---@param action function

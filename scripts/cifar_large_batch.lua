@@ -27,7 +27,7 @@ local function make_optimizer(model)
   return make(groups, { lr = 1, momentum = flags.momentum_factor, nesterov = flags.use_nesterov })
 end
 
---- Trains one model, and tests it after every epoch.
+--- Trains one model, and tests it every --eval_freq epochs.
 ---@param settings table the flags, or a sweep's variant of them
 ---@param run dl.Run
 ---@return table summary
@@ -67,6 +67,8 @@ local function train(settings, run)
     schedule_each_step = true,
     train = batches,
     validation = images.test,
+    validation_interval = flags.eval_freq,
+    loss_limit = 1000,
     restore_best = false, -- the test set must not choose the weights
     batch_size = settings.batch_size,
     accumulation_steps = flags.accumulation_steps,
@@ -76,13 +78,13 @@ local function train(settings, run)
   run:save_model(model, { model = source.name, model_hash = source.hash, num_classes = images.classes,
     scaling = images.scaling })
   local last, best = history[#history], 0
-  for _, record in ipairs(history) do best = math.max(best, record.validation_accuracy) end
+  for _, record in ipairs(history) do best = math.max(best, record.validation_accuracy or 0) end
   return run:finish({ test_loss = last.validation_loss, test_accuracy = last.validation_accuracy,
     best_test_accuracy = best, steps = last.step })
 end
 
 local run = dl.train.open_run({ settings = flags, data_hash = images.hash, outputs = { "sweep.csv", "sweep.svg" },
-  free = { "download", "data_dir", "experiment", "hostfile", "world", "on_cuda" } })
+  free = { "download", "data_dir", "eval_freq", "experiment", "hostfile", "world", "on_cuda" } })
 if flags.sweep then
   cifar.sweep(run, flags, train)
 else

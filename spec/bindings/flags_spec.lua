@@ -32,6 +32,15 @@ describe("dl.flags", function()
     assert.same({}, given)
   end)
 
+  it("takes a run's folder after --resume, in place of --out", function()
+    local folder = files.temporary_folder()
+    for _, line in ipairs({ "--resume " .. folder .. " --out other", "--out other --resume=" .. folder }) do
+      local values = parse(line)
+      assert.same({ true, folder }, { values.resume, values.out })
+    end
+    assert.matches("there is no folder 'nowhere'", select(2, parse("--resume nowhere")))
+  end)
+
   for _, case in ipairs({
     { "--batch_size 7", "batch_size", 7 },
     { "--batch-size=7", "batch_size", 7 },
@@ -72,8 +81,8 @@ describe("dl.flags", function()
     { "--lr", "--lr needs a number above 0" },
     { "--out --resume", "--out needs a value" },
     { "--out=", "--out needs a value, got ''" },
-    { "--resume=maybe", "--resume needs true or false, got 'maybe'" },
-    { "--resume folder", "expected a flag, got 'folder'; --help lists the flags" },
+    { "--nesterov=maybe", "--nesterov needs true or false, got 'maybe'" },
+    { "--nesterov folder", "expected a flag, got 'folder'; --help lists the flags" },
   }) do
     it("refuses " .. case[1], function()
       assert.same({ nil, case[2] }, { parse(case[1]) })

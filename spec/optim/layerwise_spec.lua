@@ -1,4 +1,6 @@
 local dl = require("dl")
+local jobs = require("spec.support.jobs")
+local ranks = require("spec.support.ranks")
 local support = require("spec.nn.support")
 local tensors = require("spec.support.tensors")
 
@@ -48,6 +50,29 @@ describe("LARS and LAMB", function()
       tensors.assert_close(record.weights, w:detach(), 1e-5)
     end)
   end
+
+  jobs.it("dlrun", "give on three ranks what one process gives", function(launcher)
+    ranks.succeed(launcher, 3, [[
+      local function fit(name, lr, options)
+        dl.manual_seed(1)
+        local x, nn = dl.randn({ 29, 3 }), dl.nn
+        options.model = nn.Sequential { nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 3) }
+        options.optimizer = dl.optim[name](options.model, { lr = lr, weight_decay = 0.01 })
+        options.train, options.epochs, options.quiet = dl.io.dataset({ x, x:sin() }), 4, true
+        function options.loss(input, target) return dl.mse_loss(options.model(input), target) end
+        local history = dl.train.fit(options).history
+        assert(history[4].train_loss < 0.8 * history[1].train_loss)
+        local first, _, second = unpack(options.model:parameters())
+        return dl.cat({ first:flatten(), second:flatten() }):detach()
+      end
+      for _, case in ipairs({ { "LARS", 10 }, { "LAMB", 0.05 } }) do
+        local alone = fit(case[1], case[2], { batch_size = 9, group = false })
+        local shared = fit(case[1], case[2], { batch_size = 3, accumulation_steps = 2 })
+        assert((alone - shared):abs():max():item() < 1e-5, case[1])
+        same(world:broadcast(shared:clone()), shared:tolist())
+      end
+    ]])
+  end)
 
   it("maximise, also with bfloat16 weights", function()
     for _, name in ipairs({ "LARS", "LAMB" }) do

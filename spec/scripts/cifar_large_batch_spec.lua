@@ -101,9 +101,31 @@ describe("cifar_large_batch.lua", function()
       .. "--data_dir " .. cifar_folder()
     local whole, out = summary(run(line .. " --num_epochs 3")), files.temporary_folder()
     summary(run(line .. " --num_epochs 2", out))
-    local resumed, text = summary(run(line .. " --num_epochs 3 --resume", out))
+    local resumed, text = summary(run(line .. " --num_epochs 3 --resume " .. out), out)
     assert.matches("resumes after epoch 2", text)
     assert.same({ 2, 12, whole.test_loss }, { resumed.ranks, resumed.steps, resumed.test_loss })
+  end)
+
+  jobs.it("dlrun", "starts --blocks on the hosts of --hostfile, unless a launcher has started ranks", function(launcher)
+    local hosts = files.write(files.temporary_folder() .. "/hostfile", "localhost slots=3\r\n")
+    local line = "--world 0,0,0 --on_cuda False --epochs 1 --local_step 2 --avg_model no --hostfile " .. hosts
+    local results, text = summary(run(line .. " --blocks 2,1"))
+    assert.same({ 3, "cpu", true }, { results.ranks, results.device, results.settings.avg_model })
+    assert.matches("Note: local SGD always averages", text)
+    assert.matches("more than the 3 slot", run(line .. " --blocks 2,2").stderr)
+    local refused = launcher.run(1, { "scripts/cifar_large_batch.lua", "--blocks", "2" })
+    assert.matches("started 1 rank(s), but --blocks asks for 2", refused.stderr, 1, true)
+  end)
+
+  it("takes CIFAR-100 by its path, some of the images, and a test every few epochs", function()
+    local folder = files.temporary_folder()
+    for _, name in ipairs({ "train", "test" }) do
+      files.write(("%s/%s.bin"):format(folder, name), ("\19\99" .. ("x"):rep(3072)):rep(9))
+    end
+    local results, text = summary(run("--train_images 6 --test_images 2 --batch_size 2 --epochs 3 --eval_freq 2 --data "
+      .. folder))
+    assert.equal(9, results.steps)
+    assert.matches("3404 parameters.*epoch 1/3: [^v]*\nepoch 2/3: [^\n]*validation.*3/3: [^\n]*validation", text)
   end)
 
   jobs.it("dlrun", "sums gradients without --avg_model, in any number of parts", function()
@@ -135,7 +157,7 @@ describe("cifar_large_batch.lua", function()
   it("names a mistake in the flags", function()
     for _, case in ipairs({ { "--blocks 2,x", "--blocks needs whole numbers" }, { "--block_step 2", "--blocks 2,2" },
       { "--blocks 2 --n_mpi_process 3", "give one of them" }, { "--lr_scheduler MultiStepLR", "--lr_milestones" },
-      { "--world 0,1", "2 GPUs for 1 ranks" }, { "--local_step 2 --avg_model no", "always averages" } }) do
+      { "--world 0,1", "2 GPUs for 1 ranks" } }) do
       local result = run(case[1])
       assert.equal(2, result.status)
       assert.matches(case[2], result.stderr, 1, true)

@@ -83,6 +83,18 @@ describe("dl.train.evaluate", function()
 end)
 
 describe("dl.train.fit", function()
+  it("validates at an interval, and after the last epoch", function()
+    local result, losses = dl.train.fit(climb(3, { epochs = 5, validation_interval = 2 })), {}
+    for epoch, record in ipairs(result.history) do losses[epoch] = record.validation_loss end
+    assert.same({ nil, 1, nil, 1, 4 }, losses)
+    assert.equal(4, result.best_epoch)
+    assert_raises(function() dl.train.fit(problem({ validation_interval = 2 })) end, "every epoch's validation")
+  end)
+
+  it("stops when an epoch's mean loss passes its limit", function()
+    assert_raises(function() dl.train.fit(problem({ loss_limit = 0.01 })) end, "loss passed 0.01", "epoch 1")
+  end)
+
   setup(function() stub(dl, "printf") end)
   teardown(function() dl.printf:revert() end)
 

@@ -28,12 +28,37 @@ local function generate(count, seed)
   return (colours:index_select(0, labels) + dl.randint(0, 56, { count, 3, 32, 32 }, on_host)):to("uint8"), labels
 end
 
+--- A permutation that depends only on its arguments, and leaves the generator alone.
+---@param count integer
+---@param seed integer
+---@param epoch integer
+---@param stream integer
+---@return dl.Tensor
+local function permutation(count, seed, epoch, stream)
+  local before = draws.get()
+  dl.manual_seed(tonumber(dl.io.hash(("%.0f %d %d"):format(seed, epoch, stream)):sub(-12), 16))
+  local order = dl.randperm(count, { device = "cpu" })
+  draws.set(before)
+  return order
+end
+
+--- Whether the path is of CIFAR-100's archive or files.
+---@param path string
+---@return boolean
+local function is_hundred(path)
+  if dl.io.kind(path) == "file" then return path:lower():find("cifar%W?100[^/]*$") ~= nil end
+  local function has(name) return dl.io.kind(path .. "/" .. name) ~= nil end
+  return (has("train.bin") or has("cifar-100-binary") or has("cifar-100-binary.tar.gz"))
+    and not (has("cifar-10-batches-bin") or has("cifar-10-binary") or has("cifar-10-binary.tar.gz"))
+end
+
 ---@param flags table
 ---@return cifar.Images
 function data.read(flags)
   local name = flags.data and flags.data:lower():match("^cifar100?$")
   local root = not name and flags.data or flags.data_dir or (name or flags.download) and "data"
   if not root then dl.printf("No --data given: using generated images") end
+  if flags.data and not name and is_hundred(root) then name = "cifar100" end
   local result = { classes = name == "cifar100" and 100 or 10, hash = "",
     scaling = { divisor = 255, mean = MEANS, std = DEVIATIONS } }
   for _, train in ipairs({ false, true }) do
@@ -49,24 +74,16 @@ function data.read(flags)
       images, labels = generate(train and 256 or 64, train and 1 or 2)
       set = dl.datasets.TensorDataset({ images, labels }, { transform = transform })
     end
-    result[train and "train" or "test"], result.labels = set, labels
     result.hash = dl.io.hash(labels, dl.io.hash(images, dl.io.hash(result.hash)))
+    local part = train and "train" or "test"
+    local most = flags[part .. "_images"]
+    if most and most < set:size() then
+      local chosen = permutation(set:size(), 0, 0, -2):narrow(0, 0, most) -- the same whatever the seed
+      set, labels = set:subset(chosen), labels:index_select(0, chosen)
+    end
+    result[part], result.labels = set, labels
   end
   return result
-end
-
---- A permutation that depends only on its arguments, and leaves the generator alone.
----@param count integer
----@param seed integer
----@param epoch integer
----@param stream integer
----@return dl.Tensor
-local function permutation(count, seed, epoch, stream)
-  local before = draws.get()
-  dl.manual_seed(tonumber(dl.io.hash(("%.0f %d %d"):format(seed, epoch, stream)):sub(-12), 16))
-  local order = dl.randperm(count, { device = "cpu" })
-  draws.set(before)
-  return order
 end
 
 --- The indices of the images that `world.rank` has in an epoch, shuffled.

@@ -3,16 +3,19 @@ local dl = require("dl")
 
 local options = { MODELS = { "resnet20", "resnet32", "resnet44", "resnet56", "resnet110" } }
 
-local IGNORED = { "num_workers", "pin_memory", "eval_freq", "debug", "mpi_path", "python_path", "is_kube" }
+local IGNORED = { "num_workers", "pin_memory", "debug", "mpi_path", "python_path", "is_kube" }
 
 ---@type dl.FlagSet
 options.FLAGS = {
   description = "Trains a ResNet on CIFAR with large batches or local SGD.",
   standard = { out = "runs/cifar", epochs = 90 },
   plain_errors = true,
-  { "data", help = "cifar10 or cifar100, in --data_dir; or a path to CIFAR-10. Without it, images are generated." },
+  { "data", help = "cifar10 or cifar100, in --data_dir; or the path of either. Without it, images are generated." },
   { "data_dir", value_name = "DIR", help = "Where the data set is. Default: data." },
   { "download", "bool", help = "Fetch the data set if it is missing." },
+  { "train_images", "int", min = 1, help = "Train on only this many of the images, drawn at random." },
+  { "test_images", "int", min = 1, help = "The same for the test." },
+  { "eval_freq", "int", default = 1, min = 1, help = "Test after every this many epochs, and after the last." },
   { "out", aliases = { "checkpoint" } },
   { "epochs", "int", aliases = { "num_epochs" } },
   { "seed", "int", default = 6, aliases = { "manual_seed" } },
@@ -116,7 +119,8 @@ function options.settle(flags, given)
   if flags.block_step > 1 and #options.list(flags, "blocks", 1) < 2 then
     dl.flags.fail("--block_step needs several groups of ranks, as in --blocks 2,2")
   elseif flags.local_sgd and not flags.avg_model then
-    dl.flags.fail("local SGD always averages the ranks' models; leave out --avg_model False")
+    flags.avg_model = true
+    dl.printf("Note: local SGD always averages the ranks' models, whatever --avg_model says")
   elseif not flags.avg_model and dl.world.size > 1 then
     dl.printf("Note: the ranks' gradients are summed; --avg_model True averages them")
   end

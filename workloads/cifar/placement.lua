@@ -49,10 +49,10 @@ return function(flags, given)
   local count = flags.n_mpi_process or blocks[1] and total or world.size
   if total > 1 and total ~= count then
     dl.flags.fail("--blocks adds up to %d ranks, but --n_mpi_process is %d; give one of them", total, count)
-  elseif world.size == 1 and count > 1 then
+  elseif count > 1 and not package.loaded["cli.rank"] then -- no launcher is waiting for this process
     launch(count, flags.hostfile)
   elseif world.size ~= count then
-    dl.flags.fail("%d ranks were started, but --%s asks for %d; leave out either that flag or the launcher's",
+    dl.flags.fail("the launcher started %d rank(s), but --%s asks for %d; leave out either that flag or the launcher",
       world.size, flags.n_mpi_process and "n_mpi_process" or "blocks", count)
   elseif count == 1 and flags.hostfile then
     dl.printf("Note: --hostfile has no effect on one rank; --blocks starts more")

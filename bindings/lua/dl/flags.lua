@@ -21,6 +21,7 @@ flags.plain_script = nil
 ---@field max number?
 ---@field above number? an exclusive lower bound
 ---@field aliases string[]? other names; one letter makes a short flag
+---@field folder_for string? of a bool: a folder may follow it, and is then this other flag's value
 ---@field value_name string? what the help calls the value
 
 ---@class dl.FlagSet
@@ -46,7 +47,7 @@ local function standard_flags(defaults)
     { "seed", "int", default = 0, min = 0, help = "Seeds everything random." },
     { unit, "int", default = defaults[unit], min = 1, help = "The most " .. unit .. " to train for." },
     { "model", value_name = "FILE.lua", help = "A Lua file that returns your own model, or a built-in model's name." },
-    { "resume", "bool", help = "Go on from the checkpoint in --out." },
+    { "resume", "bool", folder_for = "out", help = "Go on from the checkpoint in --out, or in a folder named here." },
     { "checkpoint_interval", "number", min = 0, value_name = "SECONDS",
       help = "The time between checkpoints within an epoch. Default: 300." },
     { "device", value_name = "D", help = "cpu, cuda, cuda:N, or auto: a GPU if there is one. Default: auto." },
@@ -185,7 +186,7 @@ local function normalise(list, words)
       by_spelling[spelling], known[#known + 1] = flag, spelling
     end
   end
-  local rewritten, index = {}, 1
+  local rewritten, index, overriding = {}, 1, nil
   while words[index] do
     local word, following = words[index], words[index + 1]
     local dashes, name, text = word:match("^(%-%-?)(%a[^=]*)=?(.*)$")
@@ -198,7 +199,8 @@ local function normalise(list, words)
     end
     if not flag then return nil, ("unknown flag %s%s%s"):format(dashes, name, hint(spelling, known)) end
     if not word:find("=", 1, true) then
-      if flag[2] == "bool" and not (following and value_of(flag, following) ~= nil) then
+      local may_be_folder = flag.folder_for and following and not following:find("^%-")
+      if flag[2] == "bool" and not (may_be_folder or following and value_of(flag, following) ~= nil) then
         text = "true"
       elseif not following or following:find("^%-%-%a") then
         return nil, ("%s needs %s"):format(word, expectation(flag))
@@ -207,13 +209,19 @@ local function normalise(list, words)
       end
     end
     local value = value_of(flag, text)
-    if value == nil then
+    if value == nil and flag.folder_for then
+      if text == "" or dl.io.kind(text) ~= "directory" then
+        return nil, ("%s%s takes true, false or a run's folder, and there is no folder '%s'"):format(dashes, name, text)
+      end
+      value, overriding = true, ("--%s=%s"):format(flag.folder_for, text)
+    elseif value == nil then
       local near = flag.choices and hint(text, flag.choices) or ""
       return nil, ("%s%s needs %s, got '%s'%s"):format(dashes, name, expectation(flag), text, near)
     end
     rewritten[#rewritten + 1] = ("--%s=%s"):format(flag[1], flag[2] == "bool" and tostring(value) or text)
     index = index + 1
   end
+  rewritten[#rewritten + 1] = overriding
   return rewritten
 end
 

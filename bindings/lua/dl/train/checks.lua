@@ -25,7 +25,9 @@ local checks = {}
 ---@field optimizer dl.optim.Optimizer|dl.parallel.LocalSGD
 ---@field train dl.Batches
 ---@field validation dl.Batches?
+---@field validation_interval integer? validate after every this many epochs, and after the last
 ---@field epochs integer
+---@field loss_limit number? an epoch's mean training loss above this counts as divergence
 ---@field patience integer? stop after this many epochs in a row above the best validation loss
 ---@field scheduler table? stepped after each epoch, with the validation loss if it is a plateau schedule
 ---@field schedule_each_step boolean? step the scheduler after each batch instead
@@ -38,8 +40,8 @@ local checks = {}
 ---@field quiet boolean?
 
 local OPTION_NAMES = { "accumulation_steps", "batch_size", "checkpoint_interval", "clip_grad_norm", "count", "epochs",
-  "group", "loss", "metrics", "model", "optimizer", "patience", "quiet", "restore_best", "run", "schedule_each_step",
-  "scheduler", "state", "train", "validation" }
+  "group", "loss", "loss_limit", "metrics", "model", "optimizer", "patience", "quiet", "restore_best", "run",
+  "schedule_each_step", "scheduler", "state", "train", "validation", "validation_interval" }
 
 ---@param caller string
 ---@param name string
@@ -117,13 +119,20 @@ end
 function checks.fit(options)
   check_common("fit", options)
   check_count("fit", "epochs", options.epochs)
-  if options.accumulation_steps ~= nil then check_count("fit", "accumulation_steps", options.accumulation_steps) end
+  for _, name in ipairs({ "accumulation_steps", "validation_interval" }) do
+    if options[name] ~= nil then check_count("fit", name, options[name]) end
+  end
   if type(options.optimizer) ~= "table" or not options.optimizer.param_groups then
     errors.raise("fit: optimizer must be one of dl.optim's")
   elseif options.run ~= nil and (type(options.run) ~= "table" or not options.run.load_checkpoint) then
     errors.raise("fit: run must come from dl.train.open_run")
   elseif options.state ~= nil and type(options.state) ~= "table" then
     errors.raise("fit: state must be a table, which a resume fills in place")
+  elseif options.loss_limit ~= nil and type(options.loss_limit) ~= "number" then
+    errors.raise("fit: loss_limit must be a number")
+  elseif (options.validation_interval or 1) > 1
+    and (options.patience or options.scheduler and options.scheduler.kind == "ReduceLROnPlateau") then
+    errors.raise("fit: patience and ReduceLROnPlateau need every epoch's validation; leave out validation_interval")
   end
   local group = group_of(options)
   check_data("fit", "train", options.train, options.batch_size, group)

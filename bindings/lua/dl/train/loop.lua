@@ -194,9 +194,13 @@ end
 ---@param label string?
 ---@return table record for metrics.jsonl
 function Fit:run_epoch(label)
-  local record = { epoch = self.state.epoch + 1 }
+  local options, record = self.options, { epoch = self.state.epoch + 1 }
   for name, mean in pairs(self:train(label)) do record["train_" .. name] = mean end
-  for name, mean in pairs(self.options.validation and self:validate(label and label .. " validation") or {}) do
+  if record.train_loss > (options.loss_limit or math.huge) then
+    self:diverge(("the epoch's mean training loss passed %g"):format(options.loss_limit), self.state.step)
+  end
+  local is_due = record.epoch % (options.validation_interval or 1) == 0 or record.epoch == options.epochs
+  for name, mean in pairs(options.validation and is_due and self:validate(label and label .. " validation") or {}) do
     record["validation_" .. name] = mean
   end
   record.step, record.lr = self.state.step, self.state.current.lr
@@ -222,7 +226,7 @@ end
 ---@return string
 local function describe(options, record)
   local parts = {}
-  for _, set in ipairs(options.validation and { "train", "validation" } or { "train" }) do
+  for _, set in ipairs(record.validation_loss and { "train", "validation" } or { "train" }) do
     for _, name in ipairs({ "loss", unpack(options.metrics or {}) }) do
       parts[#parts + 1] = ("%s %s %#.4g"):format(set, name, record[set .. "_" .. name])
     end

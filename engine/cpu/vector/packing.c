@@ -1,7 +1,7 @@
 /* Copies between a strided matrix and its strips. Both directions share each loop, chosen by a constant. */
 #include "cpu/vector/tiles.h"
 
-enum { ROWS_AT_ONCE = 4, PREFETCHED_FLOATS = 128 };
+enum { ROWS_AT_ONCE = 4, PREFETCHED_FLOATS = 128, LISTED_ROWS = 512 };
 
 /* For adjacent columns: each of `count` rows is a run of vectors. */
 DLR_INLINE void copy_some_rows(const dlr_packing *packing, const dlr_offsets *item, int count, bool pack) {
@@ -111,4 +111,14 @@ void dlr_unpack_strips(const dlr_packing *packing) {
         copy_rows(packing, false);
     else
         copy_columns(packing, false);
+}
+
+void dlr_pack_lattice(dlr_packing packing, const dlr_lattice *items, void (*copy)(const dlr_packing *)) {
+    dlr_offsets list[LISTED_ROWS];
+    packing.items = list;
+    for (int64_t first = 0, count = dlr_lattice_count(items); first < count; first += packing.count) {
+        packing.count = dlr_min64(LISTED_ROWS, count - first);
+        dlr_list_offsets(items, first, packing.count, list);
+        copy(&packing);
+    }
 }

@@ -1,13 +1,13 @@
 /* The one problem that matrix products and convolutions are put as. For each group,
  *
- *     target[pixel, column] = the sum over taps and channels of source[pixel + tap, channel] * weight[tap, channel,
- * column]
+ *     target[pixel, column] = sum over taps and channels of source[pixel + tap, channel] * weight[tap, channel, column]
  *
  * The forward routine computes the target; the gradient routine reads it and computes the weight's gradient. A matrix
  * product has images of one pixel and a single tap. */
 #ifndef DLR_CPU_VECTOR_PRODUCT_H
 #define DLR_CPU_VECTOR_PRODUCT_H
 
+#include "cpu/stages.h"
 #include "cpu/vector/tiles.h"
 
 enum { DLR_GROUP_DIMS = DLR_MAX_DIMS - 2 };
@@ -30,8 +30,8 @@ typedef struct dlr_product {
     /* Its data may be NULL. The gradient routine writes the target's sums to it. */
     dlr_operand bias;
     bool bias_by_row;
-    dlr_epilogue epilogue;
-    const float *gate;
+    unsigned epilogue;
+    const float *gate, *addend;
 } dlr_product;
 
 /* Workspace sizes are in bytes, and do not depend on the addresses. */
@@ -43,6 +43,21 @@ void dlr_run_forward(const dlr_product *product, dlr_cpu_job *job);
 size_t dlr_gradient_workspace(const dlr_product *product, int threads);
 #define dlr_run_gradient DLR_ON_PATH(dlr_run_gradient)
 void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job);
+
+/* The same in stages; see stages.h. A part is the whole product with other addresses and fewer images. */
+#define dlr_forward_needs DLR_ON_PATH(dlr_forward_needs)
+bool dlr_forward_needs(const dlr_product *whole, dlr_stage_needs *needs);
+#define dlr_begin_forward DLR_ON_PATH(dlr_begin_forward)
+void dlr_begin_forward(const dlr_product *whole, void *shared);
+#define dlr_run_forward_part DLR_ON_PATH(dlr_run_forward_part)
+void dlr_run_forward_part(const dlr_product *part, const void *shared);
+#define dlr_gradient_needs DLR_ON_PATH(dlr_gradient_needs)
+dlr_stage_needs dlr_gradient_needs(const dlr_product *whole);
+/* Returns the end of the sums that it uses, as does the next. */
+#define dlr_add_gradient_part DLR_ON_PATH(dlr_add_gradient_part)
+void *dlr_add_gradient_part(const dlr_product *part, void *sums, void *scratch);
+#define dlr_end_gradient DLR_ON_PATH(dlr_end_gradient)
+void *dlr_end_gradient(const dlr_product *whole, void *sums);
 
 /* What both routines use. */
 
@@ -120,6 +135,10 @@ static inline int64_t dlr_even_block(int64_t count, int64_t limit, int64_t unit)
 /* Rows pass through all columns of a block in batches, which stay in cache meanwhile. */
 enum { DLR_BATCH_ROWS = 2 * DLR_TILE_ROWS, DLR_MAX_BATCH_ROWS = 3 * DLR_TILE_ROWS };
 static inline int64_t dlr_next_batch(int64_t left) { return left <= DLR_MAX_BATCH_ROWS ? left : DLR_BATCH_ROWS; }
+
+static inline int64_t dlr_region_taps(const dlr_region *region) {
+    return region->span[0].taps.count * region->span[1].taps.count;
+}
 
 /* A region's pixels: where their first tap is in the source, and where they are in the target. */
 static inline dlr_lattice dlr_region_pixels(const dlr_product *product, const dlr_region *region) {

@@ -1,14 +1,17 @@
 /* Computes a product's target. A task takes a block of columns and a share of each region's pixels. For one block of
  * channels at a time it packs the weight, which then stays in the second-level cache while the pixels pass by.
  *
- * Only the blocks of channels shape the order of a sum, so the bits do not depend on how the tasks are cut. */
+ * Only the blocks of channels shape the order of a sum, so the bits do not depend on how the tasks are cut.
+ *
+ * In stages, all blocks are packed and all regions listed beforehand, and a part runs the same tasks without either. */
 #include "cpu/vector/product.h"
 
 enum {
     MAX_STEPS = 1200,          /* long sums spare the tiles their starts and ends */
     PACKED_FLOATS = 56 * 1024, /* under half of a small second-level cache */
     FEW_PIXELS = 16,
-    GROUPED_PIXELS = 768
+    GROUPED_PIXELS = 768,
+    MOST_TABLE_BYTES = 4 << 20
 };
 
 typedef struct forward_plan {
@@ -17,9 +20,27 @@ typedef struct forward_plan {
     int64_t steps, strip_size; /* the most that a block has */
     dlr_source_copy copy;      /* of a transposed matrix */
     bool in_place;             /* the weight is not packed, since too few pixels would share the cost */
-    size_t strips_bytes, steps_bytes, thread_bytes;
+    size_t strips_bytes, table_bytes;
     char *workspace;
+    const struct packed_weight *packed; /* or NULL */
 } forward_plan;
+
+/* The start of what begin() makes. The tables follow, for a full block of channels and for a shorter last one, and then
+ * the strips of all columns, for each group and block of channels. */
+typedef struct packed_weight {
+    forward_plan plan; /* for one thread */
+    int64_t regions;
+    size_t tables_offset[2], strips_offset;
+} packed_weight;
+
+/* A region as the tiles take it, for a block of channels. */
+typedef struct region_table {
+    dlr_lattice pixels;
+    int64_t step_count, regular_steps, short_steps;
+    dlr_offsets steps[];
+} region_table;
+
+static size_t table_bytes(int64_t steps) { return sizeof(region_table) + (size_t)steps * sizeof(dlr_offsets); }
 
 /* Cuts further until all threads have equal work. More shares repeat the packing, and more blocks of columns repeat
  * the reading of the source. */
@@ -60,6 +81,10 @@ static int64_t most_steps(const forward_plan *plan) {
     return product->source.channel > 1 && !plan->copy.lanes ? 256 : MAX_STEPS;
 }
 
+static int64_t strips_for(const dlr_product *product, int64_t columns) {
+    return product->tiling == DLR_TILING_DOT ? columns : dlr_ceil_div(columns, DLR_LANES);
+}
+
 static forward_plan plan_forward(const dlr_product *product, int threads) {
     forward_plan plan = {.product = product, .shares = 1};
     bool dots = product->tiling == DLR_TILING_DOT;
@@ -82,153 +107,249 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
     if (dlr_group_count(product) > 1 && product->source.group[0] < 64 && !dlr_is_matrix_product(product))
         plan.shares = dlr_max64(plan.shares, dlr_pixel_count(product) / GROUPED_PIXELS);
 
-    int64_t strips = dots ? plan.column_block : dlr_ceil_div(plan.column_block, DLR_LANES);
-    plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
-    plan.steps_bytes = dlr_padded_bytes(plan.steps, sizeof(dlr_offsets));
-    plan.thread_bytes =
-        plan.strips_bytes + plan.steps_bytes + dlr_padded_bytes(DLR_MAX_BATCH_ROWS, sizeof(dlr_offsets));
+    plan.strips_bytes = dlr_padded_bytes(strips_for(product, plan.column_block) * plan.strip_size, sizeof(float));
+    plan.table_bytes = dlr_padded_bytes((int64_t)table_bytes(plan.steps), 1);
     return plan;
 }
 
-/* A task's memory and its present block. */
-typedef struct forward_task {
-    const forward_plan *plan;
-    float *strips;
-    dlr_offsets *steps, *rows;
-    int64_t share, channels;
-    dlr_block block;
-    dlr_lookahead ahead;
-} forward_task;
+static int64_t task_count(const forward_plan *plan) {
+    return plan->shares * dlr_group_count(plan->product) * plan->column_blocks;
+}
 
-static void pack_weight(const forward_task *task, float *weight) {
-    const dlr_product *product = task->plan->product;
-    dlr_lattice terms = dlr_weight_terms(product, task->channels, DLR_LANES);
-    dlr_packing packing = {.matrix = weight,
-                           .strips = task->strips,
-                           .columns = task->block.columns,
-                           .column_stride = product->weight.column,
-                           .strip_size = task->plan->strip_size,
-                           .items = task->steps,
-                           .count = dlr_lattice_count(&terms)};
-    dlr_list_offsets(&terms, 0, packing.count, task->steps);
-    dlr_pack_strips(&packing);
+/* A block of the weight. */
+typedef struct weight_block {
+    int64_t group, channel, channels, column, columns;
+} weight_block;
+
+/* Stands before the task's first block of channels. */
+static weight_block start_blocks(const forward_plan *plan, int64_t task) {
+    int64_t column = task % plan->column_blocks * plan->column_block;
+    return (weight_block){.group = task / plan->column_blocks % dlr_group_count(plan->product),
+                          .column = column,
+                          .columns = dlr_min64(plan->column_block, plan->product->columns - column)};
+}
+
+static bool next_block(const forward_plan *plan, weight_block *at) {
+    at->channel += at->channels;
+    at->channels = dlr_min64(plan->channel_block, plan->product->channels - at->channel);
+    return at->channels > 0;
+}
+
+static float *start_in(const forward_plan *plan, const dlr_operand *operand, const weight_block *at) {
+    return operand->data + dlr_block_offset(plan->product, operand, at->group, at->channel, at->column);
 }
 
 /* For dot products: each column's strip has, for each tap, the channels padded to whole vectors. */
-static void pack_weight_by_channel(const forward_task *task, const float *weight) {
-    const dlr_product *product = task->plan->product;
-    int64_t padded = dlr_ceil_div(task->channels, DLR_LANES) * DLR_LANES, stride = product->weight.channel;
-    for (int64_t column = 0; column < task->block.columns; column++) {
-        float *to = task->strips + column * task->plan->strip_size;
+static void pack_weight_by_channel(const forward_plan *plan, const weight_block *at, float *strips) {
+    const dlr_product *product = plan->product;
+    const float *weight = start_in(plan, &product->weight, at);
+    int64_t padded = dlr_ceil_div(at->channels, DLR_LANES) * DLR_LANES, stride = product->weight.channel;
+    for (int64_t column = 0; column < at->columns; column++) {
+        float *to = strips + column * plan->strip_size;
         for (int64_t i = 0; i < product->axes[0].taps; i++)
             for (int64_t j = 0; j < product->axes[1].taps; j++, to += padded) {
                 const float *from = weight + column * product->weight.column + i * product->weight.axis[0] +
                                     j * product->weight.axis[1];
                 v_store(to + padded - DLR_LANES, (vfloat){0});
-                for (int64_t c = 0; c < task->channels; c++) to[c] = from[c * stride];
+                for (int64_t c = 0; c < at->channels; c++) to[c] = from[c * stride];
             }
     }
 }
 
-static void list_steps(forward_task *task, const dlr_region *region) {
-    const dlr_product *product = task->plan->product;
+static void pack_weight(const forward_plan *plan, const weight_block *at, float *strips) {
+    const dlr_product *product = plan->product;
+    if (product->tiling == DLR_TILING_DOT) {
+        pack_weight_by_channel(plan, at, strips);
+        return;
+    }
+    dlr_lattice terms = dlr_weight_terms(product, at->channels, DLR_LANES);
+    dlr_pack_lattice((dlr_packing){.matrix = start_in(plan, &product->weight, at),
+                                   .strips = strips,
+                                   .columns = at->columns,
+                                   .column_stride = product->weight.column,
+                                   .strip_size = plan->strip_size},
+                     &terms, dlr_pack_strips);
+}
+
+static int64_t source_advance(const forward_plan *plan) {
+    return plan->product->tiling == DLR_TILING_DOT || plan->copy.lanes ? DLR_LANES : plan->product->source.channel;
+}
+
+static void list_region(const forward_plan *plan, const dlr_region *region, int64_t channels, region_table *table) {
+    const dlr_product *product = plan->product;
     bool dots = product->tiling == DLR_TILING_DOT;
-    int64_t whole = dots ? task->channels / DLR_LANES : task->channels, rest = dots ? task->channels % DLR_LANES : 0;
+    int64_t whole = dots ? channels / DLR_LANES : channels, rest = dots ? channels % DLR_LANES : 0;
     dlr_lattice terms = dlr_region_terms(product, region, whole, whole + (rest > 0), DLR_LANES);
-    if (dots || task->plan->copy.lanes) terms.step[2].source = DLR_LANES;
-    if (task->plan->in_place) terms.step[2].other = product->weight.channel;
+    terms.step[2].source = source_advance(plan);
+    if (plan->in_place) terms.step[2].other = product->weight.channel;
     int64_t count = dlr_lattice_count(&terms);
-    dlr_list_offsets(&terms, 0, count, task->steps);
-    bool regular =
-        (product->source.channel == 1 || task->plan->copy.lanes) && (whole % DLR_STEP_RUN == 0 || count == whole);
-    task->block.regular_steps = regular && !task->plan->in_place ? count / DLR_STEP_RUN * DLR_STEP_RUN : 0;
-    task->block.source_advance = terms.step[2].source;
+    dlr_list_offsets(&terms, 0, count, table->steps);
+    bool regular = (product->source.channel == 1 || plan->copy.lanes) && (whole % DLR_STEP_RUN == 0 || count == whole);
+    table->regular_steps = regular && !plan->in_place ? count / DLR_STEP_RUN * DLR_STEP_RUN : 0;
 
     terms.size[2] = rest > 0;
     terms.start.source += whole * DLR_LANES;
     terms.start.other += whole * DLR_LANES;
-    task->block.short_steps = dlr_lattice_count(&terms);
-    task->block.short_length = rest;
-    task->block.step_count = count + task->block.short_steps;
-    dlr_list_offsets(&terms, 0, task->block.short_steps, task->steps + count);
+    table->short_steps = dlr_lattice_count(&terms);
+    table->step_count = count + table->short_steps;
+    dlr_list_offsets(&terms, 0, table->short_steps, table->steps + count);
+    table->pixels = dlr_region_pixels(product, region);
 }
 
-static void multiply_regions(forward_task *task) {
-    const forward_plan *plan = task->plan;
+static void multiply_region(const forward_plan *plan, const region_table *table, int64_t share, dlr_block *block) {
+    dlr_offsets rows[DLR_MAX_BATCH_ROWS];
+    dlr_lookahead ahead;
+    dlr_lattice pixels = table->pixels;
+    pixels.size[0] = plan->product->images;
+    block->rows = rows;
+    block->ahead = &ahead;
+    block->steps = table->steps;
+    block->step_count = table->step_count;
+    block->regular_steps = table->regular_steps;
+    block->short_steps = table->short_steps;
+    int64_t count = dlr_lattice_count(&pixels), end = count * (share + 1) / plan->shares;
+    for (int64_t first = count * share / plan->shares; first < end; first += block->row_count) {
+        block->row_count = dlr_next_batch(end - first);
+        dlr_list_offsets(&pixels, first, block->row_count, rows);
+        for (int64_t i = 0; plan->copy.lanes && i < block->row_count; i++)
+            rows[i].source = dlr_lane_offset(&plan->copy, first + i);
+        ahead = dlr_what_follows(block->result, rows, block->row_count, block->columns, block->row_count);
+        dlr_multiply_block(plan->product->tiling, block);
+    }
+    block->rows = NULL;
+    block->ahead = NULL;
+}
+
+/* All but the strips, the rows and the steps. */
+static dlr_block block_at(const forward_plan *plan, const weight_block *at) {
+    const dlr_product *product = plan->product;
+    int64_t target = dlr_block_offset(product, &product->target, at->group, 0, at->column);
+    return (dlr_block){.source = plan->copy.lanes
+                                     ? plan->copy.data + at->group * plan->copy.group_size + at->channel * DLR_LANES
+                                     : start_in(plan, &product->source, at),
+                       .result = product->target.data + target,
+                       .columns = at->columns,
+                       .strip_size = plan->in_place ? DLR_LANES : plan->strip_size,
+                       .source_advance = source_advance(plan),
+                       .accumulate = at->channel > 0,
+                       .bias = product->bias.data && at->channel == 0 ? start_in(plan, &product->bias, at) : NULL,
+                       .bias_stride = product->bias_by_row ? product->bias.image : product->bias.column,
+                       .epilogue = at->channel + at->channels == product->channels ? product->epilogue : 0,
+                       .gate = product->gate ? product->gate + target : NULL,
+                       .addend = product->addend ? product->addend + target : NULL,
+                       .short_length = at->channels % DLR_LANES,
+                       .column_stride = product->target.column,
+                       .bias_by_row = product->bias_by_row};
+}
+
+static void pack_and_multiply(const forward_plan *plan, const weight_block *at, int64_t share, int thread) {
+    char *memory = plan->workspace + (size_t)thread * (plan->strips_bytes + plan->table_bytes);
+    region_table *table = (region_table *)(memory + plan->strips_bytes);
+    dlr_block block = block_at(plan, at);
+    block.strips = plan->in_place ? start_in(plan, &plan->product->weight, at) : (float *)memory;
+    if (!plan->in_place) pack_weight(plan, at, (float *)memory);
     for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
-        dlr_lattice pixels = dlr_region_pixels(plan->product, &region);
-        int64_t count = dlr_lattice_count(&pixels);
-        int64_t first = count * task->share / plan->shares, end = count * (task->share + 1) / plan->shares;
-        if (first == end) continue;
-        list_steps(task, &region);
-        for (; first < end; first += task->block.row_count) {
-            task->block.row_count = dlr_next_batch(end - first);
-            dlr_list_offsets(&pixels, first, task->block.row_count, task->rows);
-            for (int64_t i = 0; plan->copy.lanes && i < task->block.row_count; i++)
-                task->rows[i].source = dlr_lane_offset(&plan->copy, first + i);
-            task->ahead = dlr_what_follows(task->block.result, task->rows, task->block.row_count, task->block.columns,
-                                           task->block.row_count);
-            dlr_multiply_block(plan->product->tiling, &task->block);
-        }
+        list_region(plan, &region, at->channels, table);
+        multiply_region(plan, table, share, &block);
     }
 }
 
-static void run_task(void *argument, int64_t number, int thread) {
-    const forward_plan *plan = argument;
-    const dlr_product *product = plan->product;
-    int64_t groups = dlr_group_count(product), group = number / plan->column_blocks % groups;
-    int64_t column = number % plan->column_blocks * plan->column_block;
-    int64_t target = dlr_block_offset(product, &product->target, group, 0, column);
-    char *memory = plan->workspace + (size_t)thread * plan->thread_bytes;
-    forward_task task = {.plan = plan,
-                         .strips = (float *)memory,
-                         .steps = (dlr_offsets *)(memory + plan->strips_bytes),
-                         .rows = (dlr_offsets *)(memory + plan->strips_bytes + plan->steps_bytes),
-                         .share = number / plan->column_blocks / groups};
-    task.block = (dlr_block){.strips = task.strips,
-                             .result = product->target.data + target,
-                             .rows = task.rows,
-                             .steps = task.steps,
-                             .ahead = &task.ahead,
-                             .columns = dlr_min64(plan->column_block, product->columns - column),
-                             .strip_size = plan->in_place ? DLR_LANES : plan->strip_size,
-                             .bias_stride = product->bias_by_row ? product->bias.image : product->bias.column,
-                             .gate = product->gate ? product->gate + target : NULL,
-                             .column_stride = product->target.column,
-                             .bias_by_row = product->bias_by_row};
-    if (product->bias.data)
-        task.block.bias = product->bias.data + dlr_block_offset(product, &product->bias, group, 0, column);
+/* Where a block's strips start in a packed weight, in bytes. */
+static size_t packed_offset(const packed_weight *packed, const dlr_product *product, const weight_block *at) {
+    const forward_plan *plan = &packed->plan;
+    int64_t block =
+        at->group * dlr_ceil_div(product->channels, plan->channel_block) + at->channel / plan->channel_block;
+    int64_t strip = block * strips_for(product, product->columns) + strips_for(product, at->column);
+    return packed->strips_offset + (size_t)(strip * plan->strip_size) * sizeof(float);
+}
 
-    for (int64_t channel = 0; channel < product->channels; channel += task.channels) {
-        task.channels = dlr_min64(plan->channel_block, product->channels - channel);
-        float *weight = product->weight.data + dlr_block_offset(product, &product->weight, group, channel, column);
-        if (plan->in_place)
-            task.block.strips = weight;
-        else if (product->tiling == DLR_TILING_DOT)
-            pack_weight_by_channel(&task, weight);
+static void multiply_packed(const forward_plan *plan, const weight_block *at, int64_t share) {
+    const char *memory = (const char *)plan->packed;
+    const char *table = memory + plan->packed->tables_offset[at->channels < plan->channel_block];
+    dlr_block block = block_at(plan, at);
+    block.strips = (const float *)(memory + packed_offset(plan->packed, plan->product, at));
+    for (int64_t region = 0; region < plan->packed->regions; region++) {
+        multiply_region(plan, (const region_table *)table, share, &block);
+        table += table_bytes(((const region_table *)table)->step_count);
+    }
+}
+
+static void run_task(void *argument, int64_t task, int thread) {
+    const forward_plan *plan = argument;
+    int64_t share = task / plan->column_blocks / dlr_group_count(plan->product);
+    for (weight_block at = start_blocks(plan, task); next_block(plan, &at);) {
+        if (plan->packed)
+            multiply_packed(plan, &at, share);
         else
-            pack_weight(&task, weight);
-        if (plan->copy.lanes)
-            task.block.source = plan->copy.data + group * plan->copy.group_size + channel * DLR_LANES;
-        else
-            task.block.source =
-                product->source.data + dlr_block_offset(product, &product->source, group, channel, column);
-        if (channel + task.channels == product->channels) task.block.epilogue = product->epilogue;
-        multiply_regions(&task);
-        task.block.accumulate = true;
-        task.block.bias = NULL;
+            pack_and_multiply(plan, &at, share, thread);
     }
 }
 
 size_t dlr_forward_workspace(const dlr_product *product, int threads) {
     forward_plan plan = plan_forward(product, threads);
-    return plan.copy.bytes + plan.thread_bytes * (size_t)threads;
+    return plan.copy.bytes + (plan.strips_bytes + plan.table_bytes) * (size_t)threads;
 }
 
 void dlr_run_forward(const dlr_product *product, dlr_cpu_job *job) {
     forward_plan plan = plan_forward(product, job->threads);
     dlr_copy_source(&plan.copy, job);
     plan.workspace = (char *)job->workspace + plan.copy.bytes;
-    dlr_share_work(job, dlr_product_work(product), plan.shares * dlr_group_count(product) * plan.column_blocks,
-                   run_task, &plan);
+    plan.packed = job->packed;
+    dlr_share_work(job, dlr_product_work(product), task_count(&plan), run_task, &plan);
+}
+
+/* ---- In stages ---- */
+
+/* Returns false if the weight is not to be packed, or the window has so many regions that their tables would be out of
+ * proportion. */
+static bool lay_out(const dlr_product *product, packed_weight *packed) {
+    *packed = (packed_weight){.plan = plan_forward(product, 1)};
+    const forward_plan *plan = &packed->plan;
+    size_t bytes = 0;
+    for (dlr_region region = {0}; bytes <= MOST_TABLE_BYTES && dlr_next_region(product->axes, &region);) {
+        bytes += table_bytes(plan->steps / dlr_tap_count(product) * dlr_region_taps(&region));
+        packed->regions++;
+    }
+    packed->plan.product = NULL;
+    packed->plan.shares = 1;
+    packed->tables_offset[0] = sizeof *packed;
+    packed->tables_offset[1] = sizeof *packed + (product->channels % plan->channel_block ? bytes : 0);
+    packed->strips_offset = dlr_padded_bytes((int64_t)(packed->tables_offset[1] + bytes), 1);
+    return bytes <= MOST_TABLE_BYTES && !plan->in_place && !plan->copy.lanes;
+}
+
+bool dlr_forward_needs(const dlr_product *whole, dlr_stage_needs *needs) {
+    packed_weight packed;
+    if (!lay_out(whole, &packed)) return false;
+    weight_block end = {.group = dlr_group_count(whole)};
+    *needs = (dlr_stage_needs){.shared_bytes = packed_offset(&packed, whole, &end)};
+    return true;
+}
+
+static void list_regions(const forward_plan *plan, int64_t channels, char *memory) {
+    for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
+        list_region(plan, &region, channels, (region_table *)memory);
+        memory += table_bytes(((region_table *)memory)->step_count);
+    }
+}
+
+void dlr_begin_forward(const dlr_product *whole, void *shared) {
+    packed_weight *packed = shared;
+    lay_out(whole, packed);
+    forward_plan plan = packed->plan;
+    plan.product = whole;
+    int64_t rest = whole->channels % plan.channel_block;
+    list_regions(&plan, plan.channel_block, (char *)shared + packed->tables_offset[0]);
+    if (rest) list_regions(&plan, rest, (char *)shared + packed->tables_offset[1]);
+    for (int64_t task = 0; task < task_count(&plan); task++)
+        for (weight_block at = start_blocks(&plan, task); next_block(&plan, &at);)
+            pack_weight(&plan, &at, (float *)((char *)shared + packed_offset(packed, whole, &at)));
+}
+
+void dlr_run_forward_part(const dlr_product *part, const void *shared) {
+    const packed_weight *packed = shared;
+    forward_plan plan = packed->plan;
+    plan.product = part;
+    plan.packed = packed;
+    for (int64_t task = 0; task < task_count(&plan); task++) run_task(&plan, task, 0);
 }

@@ -2,7 +2,8 @@
  * channels are the rows, pixels are the steps, and the target is what gets packed.
  *
  * A task sums one slice of the pixels into a dense block of channels and columns. The slices are then added in order.
- * Slices are cut by shape alone, so the bits do not depend on the number of threads. */
+ * Slices are cut by shape alone, so the bits do not depend on the number of threads. In stages, a share of
+ * the samples takes the place of a slice. */
 #include "cpu/vector/product.h"
 
 enum {
@@ -56,9 +57,9 @@ static void cut_for_threads(gradient_plan *plan, int threads) {
 }
 
 /* Decides how the source and the target are read, and how many pixels at a time. */
-static void plan_reading(gradient_plan *plan) {
+static void plan_reading(gradient_plan *plan, bool staged) {
     const dlr_product *product = plan->product;
-    if (suits_copy(product)) {
+    if (!staged && suits_copy(product)) {
         const dlr_operand *source = &product->source;
         dlr_lattice items = {.step = {{source->axis[0]}, {source->axis[1]}, {source->image}},
                              .size = {product->axes[0].sources, product->axes[1].sources, product->images}};
@@ -71,18 +72,19 @@ static void plan_reading(gradient_plan *plan) {
     if (plan->in_place && apart > 32 && plan->rows <= 4) plan->steps = dlr_min64(plan->steps, 2 * DLR_STEP_RUN);
 }
 
-static gradient_plan plan_gradient(const dlr_product *product, int threads) {
+static gradient_plan plan_gradient(const dlr_product *product, int threads, bool staged) {
     gradient_plan plan = {.product = product, .slices = 1};
     cut_into_blocks(&plan, MAX_ROWS / dlr_tap_count(product), MAX_COLUMNS);
-    while (plan.slices * plan.blocks < WANTED_TASKS && dlr_pixel_count(product) / (2 * plan.slices) >= LEAST_SLICE)
+    while (!staged && plan.slices * plan.blocks < WANTED_TASKS &&
+           dlr_pixel_count(product) / (2 * plan.slices) >= LEAST_SLICE)
         plan.slices *= 2;
-    plan_reading(&plan);
+    plan_reading(&plan, staged);
     cut_for_threads(&plan, threads);
 
     int64_t strips = dlr_ceil_div(plan.column_block, DLR_LANES);
     plan.pitch = strips * DLR_LANES;
     plan.strip_size = dlr_strip_size(plan.steps);
-    plan.direct = plan.slices == 1 && dlr_is_matrix_product(product) && product->weight.column == 1;
+    plan.direct = !staged && plan.slices == 1 && dlr_is_matrix_product(product) && product->weight.column == 1;
     plan.bias_offset = plan.direct ? 0 : plan.rows * plan.pitch;
     plan.block_bytes = dlr_padded_bytes(plan.bias_offset + plan.pitch, sizeof(float));
     plan.strips_bytes = dlr_padded_bytes(strips * plan.strip_size, sizeof(float));
@@ -100,22 +102,26 @@ typedef struct gradient_task {
     dlr_offsets *steps, *items, *rows;
 } gradient_task;
 
-static gradient_task start_task(const gradient_plan *plan, int64_t block, int thread, char *sums) {
+static gradient_task start_task(const gradient_plan *plan, int64_t block, char *sums) {
     const dlr_product *product = plan->product;
-    char *memory = plan->threads_memory + (size_t)thread * plan->thread_bytes, *lists = memory + plan->strips_bytes;
     gradient_task task = {.plan = plan,
                           .group = block / plan->channel_blocks / plan->column_blocks,
                           .channel = block % plan->channel_blocks * plan->channel_block,
                           .column = block / plan->channel_blocks % plan->column_blocks * plan->column_block,
-                          .sums = (float *)sums,
-                          .strips = (float *)memory,
-                          .steps = (dlr_offsets *)lists,
-                          .items = (dlr_offsets *)(lists + plan->steps_bytes),
-                          .rows = (dlr_offsets *)(lists + 2 * plan->steps_bytes)};
+                          .sums = (float *)sums};
     task.channels = dlr_min64(plan->channel_block, product->channels - task.channel);
     task.columns = dlr_min64(plan->column_block, product->columns - task.column);
     task.with_bias = product->bias.data && task.channel == 0;
     return task;
+}
+
+/* Only for adding pixels. */
+static void give_scratch(gradient_task *task, char *memory) {
+    const gradient_plan *plan = task->plan;
+    task->strips = (float *)memory;
+    task->steps = (dlr_offsets *)(memory + plan->strips_bytes);
+    task->items = (dlr_offsets *)(memory + plan->strips_bytes + plan->steps_bytes);
+    task->rows = (dlr_offsets *)(memory + plan->strips_bytes + 2 * plan->steps_bytes);
 }
 
 static float *start_in(const gradient_task *task, const dlr_operand *operand) {
@@ -246,11 +252,8 @@ static void write_weight(const gradient_task *task) {
                            .strips = task->sums,
                            .columns = task->columns,
                            .column_stride = product->weight.column,
-                           .strip_size = DLR_LANES,
-                           .items = task->rows,
-                           .count = dlr_lattice_count(&terms)};
-    dlr_list_offsets(&terms, 0, packing.count, task->rows);
-    dlr_unpack_strips(&packing);
+                           .strip_size = DLR_LANES};
+    dlr_pack_lattice(packing, &terms, dlr_unpack_strips);
 }
 
 static void write_block(const gradient_task *task) {
@@ -267,9 +270,7 @@ static int64_t pixels_in(const dlr_product *product, const dlr_region *region) {
 }
 
 /* Slices are cut by cost, since pixels near the border have fewer taps. */
-static double cost_per_pixel(const dlr_region *region) {
-    return (double)(region->span[0].taps.count * region->span[1].taps.count) + 0.25;
-}
+static double cost_per_pixel(const dlr_region *region) { return (double)dlr_region_taps(region) + 0.25; }
 
 /* How many of a region's pixels lie before a slice, if the earlier regions cost `before`. */
 static int64_t pixels_before(const gradient_plan *plan, const dlr_region *region, double before, int64_t slice) {
@@ -288,7 +289,8 @@ static void sum_slice(void *argument, int64_t number, int thread) {
     const gradient_plan *plan = argument;
     int64_t slice = number / plan->blocks;
     gradient_task task =
-        start_task(plan, number % plan->blocks, thread, block_memory(plan, plan->slices > 1 ? number : thread));
+        start_task(plan, number % plan->blocks, block_memory(plan, plan->slices > 1 ? number : thread));
+    give_scratch(&task, plan->threads_memory + (size_t)thread * plan->thread_bytes);
     memset(task.sums, 0, plan->block_bytes);
     double before = 0;
     for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
@@ -301,8 +303,9 @@ static void sum_slice(void *argument, int64_t number, int thread) {
 }
 
 static void add_slices(void *argument, int64_t block, int thread) {
+    (void)thread;
     const gradient_plan *plan = argument;
-    gradient_task task = start_task(plan, block, thread, block_memory(plan, block));
+    gradient_task task = start_task(plan, block, block_memory(plan, block));
     for (int64_t slice = 1; slice < plan->slices; slice++) {
         const float *part = (const float *)block_memory(plan, slice * plan->blocks + block);
         for (int64_t i = 0, count = plan->bias_offset + plan->pitch; i < count; i += DLR_LANES)
@@ -316,12 +319,12 @@ static size_t bytes_of_blocks(const gradient_plan *plan, int threads) {
 }
 
 size_t dlr_gradient_workspace(const dlr_product *product, int threads) {
-    gradient_plan plan = plan_gradient(product, threads);
+    gradient_plan plan = plan_gradient(product, threads, false);
     return plan.copy.bytes + bytes_of_blocks(&plan, threads) + (size_t)threads * plan.thread_bytes;
 }
 
 void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
-    gradient_plan plan = plan_gradient(product, job->threads);
+    gradient_plan plan = plan_gradient(product, job->threads, false);
     dlr_copy_source(&plan.copy, job);
     plan.blocks_memory = (char *)job->workspace + plan.copy.bytes;
     plan.threads_memory = plan.blocks_memory + bytes_of_blocks(&plan, job->threads);
@@ -330,4 +333,33 @@ void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
     double work = dlr_product_work(product);
     dlr_share_work(job, work, plan.slices * plan.blocks, sum_slice, &plan);
     if (plan.slices > 1) dlr_share_work(job, work, plan.blocks, add_slices, &plan);
+}
+
+/* ---- In stages: the sums are all blocks, which are cut without regard to the number of images ---- */
+
+dlr_stage_needs dlr_gradient_needs(const dlr_product *whole) {
+    gradient_plan plan = plan_gradient(whole, 1, true);
+    return (dlr_stage_needs){.sums_bytes = (size_t)plan.blocks * plan.block_bytes, .scratch_bytes = plan.thread_bytes};
+}
+
+void *dlr_add_gradient_part(const dlr_product *part, void *sums, void *scratch) {
+    gradient_plan plan = plan_gradient(part, 1, true);
+    plan.blocks_memory = sums;
+    for (int64_t block = 0; block < plan.blocks; block++) {
+        gradient_task task = start_task(&plan, block, block_memory(&plan, block));
+        give_scratch(&task, scratch);
+        for (dlr_region region = {0}; dlr_next_region(part->axes, &region);)
+            add_pixels(&task, &region, 0, pixels_in(part, &region));
+    }
+    return block_memory(&plan, plan.blocks);
+}
+
+void *dlr_end_gradient(const dlr_product *whole, void *sums) {
+    gradient_plan plan = plan_gradient(whole, 1, true);
+    plan.blocks_memory = sums;
+    for (int64_t block = 0; block < plan.blocks; block++) {
+        gradient_task task = start_task(&plan, block, block_memory(&plan, block));
+        write_block(&task);
+    }
+    return block_memory(&plan, plan.blocks);
 }

@@ -4,6 +4,10 @@
 /* More taps than this would need a workspace out of all proportion, and can only come from a broadcast weight. */
 #define MAX_TAPS ((int64_t)1 << 26)
 
+/* A weight stays in the second-level cache up to the first size. Past the second, reading it again for each part
+ * costs more than stages save. */
+enum { CACHED_BYTES = 256 << 10, LARGE_BYTES = 4 << 20 };
+
 static const dlr_axis one_pixel = {.targets = 1, .sources = 1, .taps = 1, .stride = 1, .dilation = 1};
 
 /* Compares the cycles per pixel. Dot products waste no lanes on missing columns, but must add up each vector. */
@@ -16,7 +20,8 @@ static bool suits_dots(const dlr_product *product) {
 
 static void set_epilogue(dlr_product *product, const dlr_instr *instr) {
     product->epilogue = instr->epilogue;
-    if (instr->epilogue == DLR_THEN_GATE) product->gate = instr->gate->data;
+    if (instr->epilogue & DLR_THEN_GATE) product->gate = instr->gate->data;
+    if (instr->epilogue & DLR_THEN_ADD) product->addend = instr->addend->data;
 }
 
 static bool has_float32_values(const dlr_instr *instr) {
@@ -152,6 +157,39 @@ static void run_forward(const dlr_instr *instr, dlr_cpu_job *job) {
     dlr_run_forward(&product, job);
 }
 
+/* In stages the weight is always the right-hand factor. */
+static dlr_product staged_product(const dlr_instr *instr) {
+    return instr->kernel == DLR_KERNEL_MATMUL ? matrix_product(instr, false) : conv_product(instr);
+}
+
+/* The fewest samples, as a power of 2, that have about `pixels` pixels. */
+static int64_t samples_with(const dlr_instr *whole, const dlr_product *product, int64_t pixels) {
+    int64_t samples = 1, each = dlr_pixel_count(product) / whole->in[0]->shape[0];
+    while (samples * each < pixels) samples *= 2;
+    return samples;
+}
+
+static bool forward_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
+    dlr_product product = forward_product(whole);
+    bool one_weight = whole->kernel != DLR_KERNEL_MATMUL || (product.group_dims == 0 && !product.bias_by_row);
+    if (!one_weight || !dlr_forward_needs(&product, needs)) return false;
+    needs->samples = samples_with(whole, &product, needs->shared_bytes > CACHED_BYTES ? 64 : 16);
+    return needs->shared_bytes <= LARGE_BYTES || samples >= whole->in[0]->shape[0];
+}
+
+static void begin_forward(const dlr_instr *whole, void *shared) {
+    dlr_product product = staged_product(whole);
+    dlr_begin_forward(&product, shared);
+}
+
+static void run_forward_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
+    (void)whole;
+    dlr_product product = staged_product(part);
+    dlr_run_forward_part(&product, memory->shared);
+}
+
+static const dlr_stages forward_stages = {forward_needs, begin_forward, run_forward_part};
+
 /* ---- Weight gradients ---- */
 
 /* Cycles for one group, roughly: reading the source, packing the target, the tiles, and writing the weight. */
@@ -203,9 +241,46 @@ static void run_conv_weight(const dlr_instr *instr, dlr_cpu_job *job) {
     for (int i = 0, count = gradient_products(instr, products); i < count; i++) dlr_run_gradient(&products[i], job);
 }
 
-#define EPILOGUES (DLR_THEN_RELU | DLR_THEN_GATE)
-DLR_ROUTINES(products) = {{DLR_KERNEL_MATMUL, run_forward, accepts_forward, forward_workspace, EPILOGUES},
-                          {DLR_KERNEL_CONV, run_forward, accepts_forward, forward_workspace, EPILOGUES},
-                          {DLR_KERNEL_CONV_DATA, run_forward, accepts_forward, forward_workspace, EPILOGUES},
-                          {DLR_KERNEL_CONV_WEIGHT, run_conv_weight, accepts_conv_weight, conv_weight_workspace, 0},
-                          {0}};
+/* Each share has sums of its own to clear and add up, which pays only if they are few or many pixels go into them. */
+static bool conv_weight_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
+    (void)samples;
+    dlr_product products[2];
+    int count = gradient_products(whole, products);
+    *needs = (dlr_stage_needs){.samples = samples_with(whole, products, 64)};
+    for (int i = 0; i < count; i++) {
+        dlr_stage_needs own = dlr_gradient_needs(&products[i]);
+        needs->sums_bytes += own.sums_bytes;
+        if (own.scratch_bytes > needs->scratch_bytes) needs->scratch_bytes = own.scratch_bytes;
+    }
+    return needs->sums_bytes <= (dlr_pixel_count(products) < 512 ? CACHED_BYTES / 8 : LARGE_BYTES);
+}
+
+static void run_conv_weight_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
+    dlr_product products[2];
+    void *sums = memory->sums;
+    for (int i = 0, count = gradient_products(whole, products); i < count; i++) {
+        bool along_x = products[i].axes[0].transposed;
+        products[i].source.data = part->in[along_x]->data;
+        products[i].target.data = part->in[!along_x]->data;
+        products[i].images = part->in[0]->shape[0];
+        sums = dlr_add_gradient_part(&products[i], sums, memory->scratch);
+    }
+}
+
+static void end_conv_weight(const dlr_instr *whole, const void *shared, void *sums) {
+    (void)shared;
+    dlr_product products[2];
+    for (int i = 0, count = gradient_products(whole, products); i < count; i++)
+        sums = dlr_end_gradient(&products[i], sums);
+}
+
+static const dlr_stages conv_weight_stages = {conv_weight_needs, NULL, run_conv_weight_part, end_conv_weight};
+
+#define FORWARD \
+    run_forward, accepts_forward, forward_workspace, DLR_THEN_RELU | DLR_THEN_GATE | DLR_THEN_ADD, &forward_stages
+DLR_ROUTINES(products) = {
+    {DLR_KERNEL_MATMUL, FORWARD},
+    {DLR_KERNEL_CONV, FORWARD},
+    {DLR_KERNEL_CONV_DATA, FORWARD},
+    {DLR_KERNEL_CONV_WEIGHT, run_conv_weight, accepts_conv_weight, conv_weight_workspace, 0, &conv_weight_stages},
+    {0}};

@@ -22,7 +22,7 @@ enum { SHORT_STEPS = 3 };
 /* The columns that a run of tiles covers. */
 typedef struct panel {
     const dlr_block *block;
-    const float *source, *strips, *gate;
+    const float *source, *strips, *gate, *addend;
     float *result;
     int64_t last_lanes; /* the columns in the last strip */
     vfloat bias[MAX_STRIPS];
@@ -47,8 +47,9 @@ static __attribute__((noinline)) void finish_partial(const panel *at, const dlr_
         int64_t offset = row[i].other + strip * DLR_LANES;
         vfloat value = sums[i];
         if (block->accumulate) value += v_load_some(at->result + offset, lanes);
-        if (block->epilogue == DLR_THEN_RELU) value = v_relu(value);
-        if (block->epilogue == DLR_THEN_GATE) value = v_gate(value, v_load_some(at->gate + offset, lanes));
+        if (block->epilogue & DLR_THEN_ADD) value += v_load_some(at->addend + offset, lanes);
+        if (block->epilogue & DLR_THEN_RELU) value = v_relu(value);
+        if (block->epilogue & DLR_THEN_GATE) value = v_gate(value, v_load_some(at->gate + offset, lanes));
         v_store_some(at->result + offset, value, lanes);
     }
 }
@@ -59,9 +60,12 @@ DLR_INLINE void finish_full(const panel *at, const dlr_offsets *row, vfloat sums
     if (at->block->accumulate) {
         EACH_ROW EACH_STRIP sums[i][s] += v_load(result + row[i].other + s * DLR_LANES);
     }
-    if (at->block->epilogue == DLR_THEN_RELU) {
+    if (at->block->epilogue & DLR_THEN_ADD) {
+        EACH_ROW EACH_STRIP sums[i][s] += v_load(at->addend + row[i].other + s * DLR_LANES);
+    }
+    if (at->block->epilogue & DLR_THEN_RELU) {
         EACH_ROW EACH_STRIP sums[i][s] = v_relu(sums[i][s]);
-    } else if (at->block->epilogue == DLR_THEN_GATE) {
+    } else if (at->block->epilogue & DLR_THEN_GATE) {
         EACH_ROW EACH_STRIP sums[i][s] = v_gate(sums[i][s], v_load(at->gate + row[i].other + s * DLR_LANES));
     }
     EACH_ROW {
@@ -206,6 +210,7 @@ static void start_panel(panel *at, const dlr_block *block, int64_t column, int s
     at->source = block->source;
     at->strips = block->strips + column / DLR_LANES * block->strip_size;
     at->gate = block->gate ? block->gate + column : NULL;
+    at->addend = block->addend ? block->addend + column : NULL;
     at->result = block->result + column;
     at->last_lanes = dlr_min64(DLR_LANES, block->columns - column - (strips - 1) * DLR_LANES);
     for (int s = 0; s < strips; s++, column += DLR_LANES) {
@@ -261,8 +266,9 @@ DLR_INLINE void short_sum(const dlr_block *block, const float *const *strip, con
     vfloat sum = block->bias ? load_lanes(block->bias + column, partial, lanes) : (vfloat){0};
     DLR_UNROLLED for (int k = 0; k < steps; k++) sum = v_multiply_add(sum, values[k], v_load(strip[k] + in_strips));
     if (block->accumulate) sum += load_lanes(block->result + offset, partial, lanes);
-    if (block->epilogue == DLR_THEN_RELU) sum = v_relu(sum);
-    if (block->epilogue == DLR_THEN_GATE) sum = v_gate(sum, load_lanes(block->gate + offset, partial, lanes));
+    if (block->epilogue & DLR_THEN_ADD) sum += load_lanes(block->addend + offset, partial, lanes);
+    if (block->epilogue & DLR_THEN_RELU) sum = v_relu(sum);
+    if (block->epilogue & DLR_THEN_GATE) sum = v_gate(sum, load_lanes(block->gate + offset, partial, lanes));
     if (partial)
         v_store_some(block->result + offset, sum, lanes);
     else
@@ -324,8 +330,9 @@ DLR_INLINE void finish_dot(const dlr_block *block, int64_t row, int64_t column, 
     int64_t offset = row + column * block->column_stride;
     if (block->bias) sum += block->bias[(block->bias_by_row ? row : column) * block->bias_stride];
     if (block->accumulate) sum += block->result[offset];
-    if (block->epilogue == DLR_THEN_RELU) sum = v_relu(v_splat(sum))[0];
-    if (block->epilogue == DLR_THEN_GATE) sum = v_gate(v_splat(sum), v_splat(block->gate[offset]))[0];
+    if (block->epilogue & DLR_THEN_ADD) sum += block->addend[offset];
+    if (block->epilogue & DLR_THEN_RELU) sum = v_relu(v_splat(sum))[0];
+    if (block->epilogue & DLR_THEN_GATE) sum = v_gate(v_splat(sum), v_splat(block->gate[offset]))[0];
     block->result[offset] = sum;
 }
 

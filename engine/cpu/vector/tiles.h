@@ -45,8 +45,8 @@ typedef struct dlr_block {
     bool accumulate;   /* adds to the result */
     const float *bias; /* or NULL */
     int64_t bias_stride;
-    dlr_epilogue epilogue;
-    const float *gate; /* laid out as the result */
+    unsigned epilogue;
+    const float *gate, *addend; /* laid out as the result */
 
     /* Only for DLR_TILING_DOT. */
     int64_t short_steps, short_length; /* the last steps cover fewer values */
@@ -89,5 +89,8 @@ typedef struct dlr_packing {
 void dlr_pack_strips(const dlr_packing *packing);
 #define dlr_unpack_strips DLR_ON_PATH(dlr_unpack_strips)
 void dlr_unpack_strips(const dlr_packing *packing);
+/* Calls one of the two for the items of a lattice. */
+#define dlr_pack_lattice DLR_ON_PATH(dlr_pack_lattice)
+void dlr_pack_lattice(dlr_packing packing, const dlr_lattice *items, void (*copy)(const dlr_packing *));
 
 #endif

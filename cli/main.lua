@@ -114,18 +114,26 @@ end
 -- A lone task of srun joins no job, but has a launcher all the same.
 if not start and os.getenv("SLURM_STEP_ID") then require("cli.place").set(host.launcher) end
 
+---@return boolean ok
+local function finish_profile() return not request.profile or require("cli.profile").finish() end
+
 local ok, status = failure.guard(host.modules, function()
   local devices = require("cli.devices")
   devices.prepare(host, request)
   if start then require("cli.rank").join(host) else devices.guard_exit() end
   if request.threads then require("dl").set_num_threads(request.threads) end
   devices.apply(request)
+  if request.profile and runs_code then require("cli.profile").start(host, request) end
   local result = commands[request.command](request)
   local unreported = not start and devices.unreported() -- a rank looks as it exits
   if unreported then error(unreported, 0) end
   return result
-end, start and function(message) require("cli.rank").fail(1, message) end)
-if not ok then return 1 end
+end, start and function(message)
+  finish_profile()
+  require("cli.rank").fail(1, message)
+end)
 status = type(status) == "number" and status or 0
+if not finish_profile() and status == 0 then status = 1 end
+if not ok then return 1 end
 if start then require("cli.rank").exit(status) end
 return status

@@ -12,6 +12,8 @@ local options = {}
 ---@field device string?
 ---@field precision string?
 ---@field deterministic boolean?
+---@field profile boolean?
+---@field trace string? the profile's file
 
 ---@class cli.Flag
 ---@field names string[]
@@ -64,6 +66,17 @@ local FLAGS = {
         return ("expected a whole number from 1 to %d, got '%s'"):format(MAX_THREADS, value)
       end
       request.threads = count
+    end,
+  },
+  { names = { "--profile" }, switch = "profile", help = "at exit, show the time by op and layer, and write a trace" },
+  {
+    names = { "--trace" },
+    value = "FILE",
+    help = "--profile, with its trace in FILE (default: dlrun-trace.json)",
+    switch = "profile",
+    store = function(request, value)
+      if value == "" then return "expected a file's name" end
+      request.trace = value
     end,
   },
   { names = { "--check-build" }, command = "check_build", help = "show what was built and what works here" },

@@ -4,7 +4,7 @@ set(engine ${PROJECT_SOURCE_DIR}/engine)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
 file(GLOB sources CONFIGURE_DEPENDS ${engine}/*.c ${engine}/ops/*.c ${engine}/plan/*.c ${engine}/cpu/*.c
-     ${engine}/cpu/reference/*.c ${engine}/self_check/*.c ${PROJECT_SOURCE_DIR}/nn/*.c)
+     ${engine}/cpu/reference/*.c ${engine}/profile/*.c ${engine}/self_check/*.c ${PROJECT_SOURCE_DIR}/nn/*.c)
 file(GLOB vector_sources CONFIGURE_DEPENDS ${engine}/cpu/vector/*.c)
 
 # Lists the routine tables for engine/cpu/cpu.c: one for each NAME_kernels.c.

@@ -2,6 +2,7 @@
 #include "action.h"
 #include "autograd.h"
 #include "band.h"
+#include "profile/profile.h"
 #include <string.h>
 
 static bool has_work(const dlr_op *op, const dlr_call *call) {
@@ -33,7 +34,7 @@ static dlr_status act(dlr_device *device, const dlr_instr *instr, char *message)
     return status == DLR_ERROR_MEMORY ? DLR_ERROR_STATE : status; /* other ranks would not repeat it */
 }
 
-bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
+static bool run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
     char message[DLR_MESSAGE_SIZE];
     dlr_status status;
     if (task->instr->kernel == DLR_KERNEL_ACTION) {
@@ -49,6 +50,23 @@ bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
     }
     if (status != DLR_OK) dlr_fail(ctx, status, "%s: %s", task->name, message);
     return status == DLR_OK;
+}
+
+static bool wait_for(dlr_context *ctx, dlr_device *device, const char *name) {
+    char message[DLR_MESSAGE_SIZE];
+    return !device->backend->wait ||
+           dlr_check_transfer(ctx, name, device->backend->wait(device->state, message), message);
+}
+
+bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
+    if (!ctx->profiling) return run_task(ctx, device, task);
+    if (!wait_for(ctx, device, task->name)) return false;
+    double start = dlr_seconds();
+    if (task->band) task->band->timed = true;
+    bool done = run_task(ctx, device, task) && wait_for(ctx, device, task->name);
+    if (task->band) task->band->timed = false;
+    dlr_profile_task(ctx, device, task, start);
+    return done;
 }
 
 static bool run_now(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dlr_call *call,
@@ -75,7 +93,7 @@ static bool run_now(dlr_context *ctx, dlr_device *device, const dlr_op *op, cons
     if (!dlr_prepare(ctx, device, op->name, &instr)) return false;
     void *workspace = instr.workspace_bytes ? dlr_take_memory(ctx, op->name, device, instr.workspace_bytes) : NULL;
     if (instr.workspace_bytes && !workspace) return false;
-    bool done = dlr_run_task(ctx, device, &(dlr_task){&instr, workspace, op->name});
+    bool done = dlr_run_task(ctx, device, &(dlr_task){&instr, workspace, op->name, .origin = ctx->origin});
     if (workspace) dlr_block_give(device, workspace, instr.workspace_bytes);
     return done;
 }
@@ -152,7 +170,7 @@ dlr_tensor *dlr_apply(dlr_context *ctx, const dlr_op *op, const dlr_call *call) 
 
 void *dlr_act_directly(dlr_context *ctx, dlr_tensor *x) {
     dlr_storage *storage = x->storage;
-    if (ctx->status != DLR_OK || ctx->step_depth || ctx->recording.instr_count) return NULL;
+    if (ctx->status != DLR_OK || ctx->step_depth || ctx->recording.instr_count || ctx->profiling) return NULL;
     if (storage->device != &ctx->devices.cpu || !storage->data || storage->lost) return NULL;
     storage->version++;
     return (char *)storage->data + x->offset * (int64_t)dlr_element_bytes(x->dtype);

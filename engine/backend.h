@@ -11,6 +11,12 @@ typedef struct dlr_settings {
     bool tf32, deterministic;
 } dlr_settings;
 
+/* Where an instruction came from, for a profile. */
+typedef struct dlr_origin {
+    uint32_t layer; /* from 1, or 0 for none */
+    bool backward;
+} dlr_origin;
+
 /* A prepared instruction, with its addresses and numbers. */
 typedef struct dlr_task {
     const dlr_instr *instr;
@@ -19,6 +25,7 @@ typedef struct dlr_task {
     bool joins;       /* it and the tasks back to the last one without this flag have one kernel, and are independent */
     const void *packed;    /* NULL, or what pack() made of the values that its weight has */
     struct dlr_band *band; /* or NULL. This task and those after it are its members, and run() runs them all */
+    dlr_origin origin;
 } dlr_task;
 
 struct dlr_cut;

@@ -155,6 +155,7 @@ static bool deliver(dlr_context *ctx, const dlr_node *node, int k, dlr_tensor *d
 static bool advance(dlr_context *ctx) {
     dlr_pass *pass = &ctx->pass;
     dlr_node *node = pass->nodes[pass->next];
+    ctx->origin.layer = node->layer;
     if (!pass->computed && !compute(ctx, node)) return false;
     pass->computed = true;
     for (int k = 0; k < node->count; k++) {
@@ -164,6 +165,7 @@ static bool advance(dlr_context *ctx) {
     }
     pass->computed = false;
     pass->next++;
+    ctx->origin.layer = 0;
     return true;
 }
 
@@ -188,9 +190,12 @@ dlr_status dlr_backward_resume(dlr_context *ctx) {
     if (!pass->active) dlr_fail(ctx, DLR_ERROR_STATE, "backward_resume: no backward pass is suspended");
     if (dlr_failed(ctx)) return ctx->status;
     bool enabled = dlr_set_grad_enabled(ctx, false);
+    dlr_origin origin = ctx->origin;
+    ctx->origin = (dlr_origin){.backward = true};
     bool going = dlr_weighing_prepare(ctx);
     while (going && pass->next < pass->count) going = dlr_weighing_progress(ctx) && advance(ctx);
     if (going) dlr_weighing_finish(ctx);
+    ctx->origin = origin;
     dlr_set_grad_enabled(ctx, enabled);
     if (ctx->status != DLR_ERROR_MEMORY) dlr_backward_cancel(ctx);
     return ctx->status;

@@ -2,6 +2,7 @@
 #include "context.h"
 #include "cpu/cpu.h"
 #include "cpu/host.h"
+#include "profile/profile.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,6 +132,7 @@ void dlr_context_free(dlr_context *ctx) {
     free(ctx->scopes);
     free(ctx->pass.nodes);
     free(ctx->pass.dx);
+    dlr_profile_free(ctx);
     dlr_small_free(&ctx->small);
     dlr_devices_free(&ctx->devices);
     free(ctx);

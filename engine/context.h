@@ -48,6 +48,11 @@ struct dlr_context {
     dlr_recording recording;
     dlr_plan_cache plans;
     uint64_t kernels_run;
+
+    bool profiling;
+    dlr_origin origin; /* of the ops that are called now */
+    struct dlr_profile *profile;
+    struct dlr_layers *layers;
 };
 
 /* These leave an error that blames `name`, and return NULL. */

@@ -102,7 +102,8 @@ dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const
     if (dlr_failed(ctx)) return NULL;
     dlr_node *node = dlr_small_take(&ctx->small, node_bytes(count));
     if (!node) return dlr_fail_host_memory(ctx, op->name);
-    *node = (dlr_node){.op = op, .count = count, .refs = 1, .sequence = ++ctx->node_sequence};
+    *node =
+        (dlr_node){.op = op, .count = count, .layer = ctx->origin.layer, .refs = 1, .sequence = ++ctx->node_sequence};
     for (int k = 0; k < count; k++) connect(ctx, &node->edge[k], inputs[k]);
     if (!call) return node;
     memcpy(node->saved.attr, call->attr, sizeof call->attr);

@@ -54,6 +54,7 @@ struct dlr_node {
     const dlr_op *op;
     dlr_call saved; /* attr and num as given; of in and out, only those in op->saves */
     int count;      /* of edges */
+    uint32_t layer; /* for a profile */
 
     uint64_t versions[DLR_MAX_OPERANDS];
     int64_t refs;

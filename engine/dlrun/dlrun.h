@@ -39,6 +39,7 @@ extern "C" {
 #include "dlrun/optim.h"
 #include "dlrun/parallel.h"
 #include "dlrun/products.h"
+#include "dlrun/profile.h"
 #include "dlrun/random.h"
 #include "dlrun/replicas.h"
 #include "dlrun/views.h"

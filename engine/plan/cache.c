@@ -1,5 +1,6 @@
 /* The bounded cache of plans. */
 #include "plan/plan.h"
+#include "profile/profile.h"
 #include <string.h>
 
 /* Bounds the cache's memory to some tens of megabytes, however long the plans are. The newest plan always stays. */
@@ -24,11 +25,18 @@ static bool matches(const dlr_plan *plan, const dlr_recording *r, size_t key_siz
            memcmp(plan->key, r->words, key_size * sizeof *r->words) == 0;
 }
 
+static dlr_plan *build(dlr_context *ctx, size_t key_size) {
+    double start = dlr_seconds();
+    dlr_plan *plan = dlr_plan_build(ctx, ctx->recording.words, key_size);
+    if (ctx->profiling) dlr_profile_span(ctx, DLR_SPAN_PLANNING, start);
+    return plan;
+}
+
 dlr_plan *dlr_plan_for_recording(dlr_context *ctx, size_t key_size) {
     dlr_plan_cache *cache = &ctx->plans;
     int at = 0;
     while (at < cache->count && !matches(cache->plans[at], &ctx->recording, key_size)) at++;
-    dlr_plan *plan = at < cache->count ? cache->plans[at] : dlr_plan_build(ctx, ctx->recording.words, key_size);
+    dlr_plan *plan = at < cache->count ? cache->plans[at] : build(ctx, key_size);
     if (!plan) return NULL;
     if (at < cache->count) {
         cache->replayed++;

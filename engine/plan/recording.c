@@ -1,6 +1,6 @@
 /* Recording a step's instructions. */
 #include "action.h"
-#include "context.h"
+#include "profile/profile.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +24,7 @@ bool dlr_record(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dl
         return dlr_fail_device_memory(ctx, op->name, device, call->out[0]->storage->bytes);
     r->device = device;
     r->has_actions |= op->kernel == DLR_KERNEL_ACTION;
-    r->instrs[r->instr_count++] = (dlr_recorded){op->name, *numbers};
+    r->instrs[r->instr_count++] = (dlr_recorded){op->name, ctx->origin, *numbers};
     int64_t *start = r->words + r->word_count, *word = start + 2 + DLR_MAX_ATTRS;
     start[0] = op->kernel;
     start[1] = 0;
@@ -90,10 +90,12 @@ void dlr_recording_free(dlr_context *ctx) {
 static void run_pending(dlr_context *ctx) {
     if (!ctx->recording.instr_count) return;
     bool had_failed = dlr_failed(ctx);
+    double start = ctx->profiling ? dlr_seconds() : 0;
     if (dlr_run_recording(ctx, close_key(&ctx->recording)))
         clear(ctx);
     else if (had_failed || ctx->status != DLR_ERROR_MEMORY)
         dlr_step_discard(ctx);
+    if (ctx->profiling) dlr_profile_span(ctx, DLR_SPAN_STEP, start);
 }
 
 dlr_status dlr_flush(dlr_context *ctx) {

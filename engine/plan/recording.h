@@ -23,6 +23,7 @@ typedef struct dlr_slot {
 
 typedef struct dlr_recorded {
     const char *name;
+    dlr_origin origin;
     dlr_numbers numbers;
 } dlr_recorded;
 

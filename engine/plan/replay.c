@@ -44,6 +44,7 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
         step->instr.numbers = r->instrs[step->recorded].numbers;
         plan->tasks[i].workspace = (char *)device->arena + step->workspace_at;
         plan->tasks[i].name = r->instrs[step->recorded].name;
+        plan->tasks[i].origin = r->instrs[step->recorded].origin;
     }
     return true;
 }
@@ -106,7 +107,7 @@ bool dlr_run_recording(dlr_context *ctx, size_t key_size) {
     size_t next = 0;
     bool well = true;
     while (well && next < plan->task_count) {
-        if (plan->graphs && plan->tasks[next].instr->kernel != DLR_KERNEL_ACTION) {
+        if (plan->graphs && !ctx->profiling && plan->tasks[next].instr->kernel != DLR_KERNEL_ACTION) {
             well = run_stretch(ctx, plan, &next);
             if (next == 0) return false;
         } else {

@@ -10,6 +10,7 @@ describe("the first example", function()
     "docs/collectives.md",
     "docs/data-parallel.md",
     "docs/checkpoints.md",
+    "docs/profiling.md",
   }) do
     it("of " .. page .. " runs", function()
       local result = process.dlrun(

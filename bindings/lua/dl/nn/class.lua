@@ -61,6 +61,7 @@ local function instantiate(class, ...)
   record.__index, record.__newindex, record.__tostring = fields, assign, class.__tostring
   -- pass() keeps this frame on the stack, where a tail call would drop it.
   record.__call = function(self, ...)
+    if parts.caller then return pass(parts.caller(self, ...)) end
     return pass(self:forward(...))
   end
   parts.register(record)
@@ -72,16 +73,6 @@ local function instantiate(class, ...)
     errors.raise("%s: define forward with a colon, as in function %s:forward(x)", class.class_name, class.class_name)
   end
   return module
-end
-
----@param outer dl.nn.Module
----@param inner dl.nn.Module
----@return string?
-local function path_between(outer, inner)
-  for _, part in ipairs(parts.under(outer)) do
-    if part.value == inner then return part.name end
-  end
-  return nil
 end
 
 --- Names the innermost running layer by its path from the outermost.
@@ -97,7 +88,7 @@ local function describe_running_layer()
   if #chain == 0 then return nil end
   local path = ""
   for index = #chain, 2, -1 do
-    local step = path_between(chain[index], chain[index - 1])
+    local step = parts.path_between(chain[index], chain[index - 1])
     if step ~= "" then path = step and parts.join(path, step) or "" end
   end
   local settings = chain[1]:extra_repr()

@@ -5,6 +5,10 @@ local native = require("dl.native")
 
 local parts = {}
 
+--- While a profile runs, this calls each module's forward().
+---@type false|fun(module: dl.nn.Module, ...: any): ...
+parts.caller = false
+
 --- A module is an empty table, so that every assignment is seen, and this is its metatable. A container also holds its
 --- layers as a Lua list.
 ---@class dl.nn.Record
@@ -160,6 +164,16 @@ function parts.under(root, repeats)
   end
   visit("", root)
   return found
+end
+
+---@param outer dl.nn.Module
+---@param inner dl.nn.Module
+---@return string?
+function parts.path_between(outer, inner)
+  for _, part in ipairs(parts.under(outer)) do
+    if part.value == inner then return part.name end
+  end
+  return nil
 end
 
 --- The values and the names of the parts of one kind, without repeats.

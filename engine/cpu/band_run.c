@@ -1,6 +1,7 @@
 /* Runs a band: packs its weights, takes each share of the samples through it, and makes the results that sum over all.
  * Sums belong to a share or a part and are added in order, so it does not matter which thread runs what. */
 #include "cpu/bands.h"
+#include "cpu/float_mode.h"
 #include <stdatomic.h>
 #include <string.h>
 
@@ -24,11 +25,20 @@ static float *sums_of(const band_run *run, size_t m, int64_t number) {
     return (float *)(run->shared + member->sums_at + (size_t)number * member->sums_bytes);
 }
 
-static double start_timing(const band_run *run) { return run->band->timed ? dlr_seconds() : 0; }
+/* A thread's turn at one member. */
+typedef struct turn {
+    double start;
+    dlr_float_mode mode;
+} turn;
 
-static void end_timing(const band_run *run, size_t m, double start) {
+static turn begin_turn(const band_run *run, size_t m) {
+    return (turn){run->band->timed ? dlr_seconds() : 0, dlr_enter_float_mode(run->tasks[m].instr)};
+}
+
+static void end_turn(const band_run *run, size_t m, turn own) {
+    dlr_restore_float_mode(own.mode);
     if (run->band->timed)
-        atomic_fetch_add(&run->band->members[m].nanoseconds, (int64_t)((dlr_seconds() - start) * 1e9));
+        atomic_fetch_add(&run->band->members[m].nanoseconds, (int64_t)((dlr_seconds() - own.start) * 1e9));
 }
 
 static void begin_member(void *argument, int64_t m, int thread) {
@@ -36,9 +46,9 @@ static void begin_member(void *argument, int64_t m, int thread) {
     const band_run *run = argument;
     const dlr_band_member *member = &run->band->members[m];
     if (!member->staged || !stages_of(run, (size_t)m)->begin) return;
-    double start = start_timing(run);
+    turn own = begin_turn(run, (size_t)m);
     stages_of(run, (size_t)m)->begin(run->tasks[m].instr, run->shared + member->packed_at);
-    end_timing(run, (size_t)m, start);
+    end_turn(run, (size_t)m, own);
 }
 
 static void run_part(const band_run *run, size_t m, int64_t share, int64_t number, int thread) {
@@ -73,11 +83,11 @@ static void run_share(void *argument, int64_t share, int thread) {
     int64_t first = band->parts * share / band->shares, end = band->parts * (share + 1) / band->shares;
     for (int64_t number = first; number < end; number++) {
         for (size_t m = 0; m < band->count; m++) {
-            double start = start_timing(run);
+            turn own = begin_turn(run, m);
             if (number == first && band->members[m].staged)
                 memset(sums_of(run, m, share), 0, band->members[m].sums_bytes);
             run_part(run, m, share, number, thread);
-            end_timing(run, m, start);
+            end_turn(run, m, own);
         }
     }
 }
@@ -127,13 +137,13 @@ static void end_member(void *argument, int64_t m, int thread) {
     const band_run *run = argument;
     const dlr_band_member *member = &run->band->members[m];
     if (!member->sums_bytes) return;
-    double start = start_timing(run);
+    turn own = begin_turn(run, (size_t)m);
     if (member->staged)
         stages_of(run, (size_t)m)
             ->end(run->tasks[m].instr, run->shared + member->packed_at, sums_of(run, (size_t)m, 0));
     else
         pool_parts(run, (size_t)m);
-    end_timing(run, (size_t)m, start);
+    end_turn(run, (size_t)m, own);
 }
 
 void dlr_cpu_run_band(const dlr_task *tasks, dlr_cpu_job *job, dlr_pool *alone) {

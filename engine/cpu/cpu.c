@@ -1,6 +1,7 @@
 /* The CPU back end's table: its memory, and the choice of a path and a routine. */
 #include "cpu/cpu.h"
 #include "cpu/bands.h"
+#include "cpu/float_mode.h"
 #include "routine_tables.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -167,10 +168,13 @@ static dlr_status prepare(void *state, dlr_instr *instr, char *message) {
 static dlr_status run(void *state, const dlr_task *task, char *message) {
     const dlr_cpu *cpu = state;
     dlr_cpu_job job = {.pool = cpu->pool, .threads = cpu->threads, .workspace = task->workspace, .message = message};
-    if (task->band)
+    if (task->band) {
         dlr_cpu_run_band(task, &job, cpu->alone);
-    else
+    } else {
+        dlr_float_mode mode = dlr_enter_float_mode(task->instr);
         ((const dlr_routine *)task->instr->routine)->run(task->instr, &job);
+        dlr_restore_float_mode(mode);
+    }
     return job.failed ? DLR_ERROR_ARGUMENT : DLR_OK;
 }
 

@@ -3,6 +3,7 @@
  * nobody. */
 #include "cpu/pool.h"
 #include "binding.h"
+#include "cpu/float_mode.h"
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -35,6 +36,7 @@ struct dlr_pool {
     _Atomic bool stopping;
     dlr_pool_task task;
     void *argument;
+    dlr_float_mode float_mode; /* the caller's */
     int threads, started;
     pid_t process; /* that started the workers, or 0 */
     share shares[];
@@ -83,6 +85,7 @@ static void *worker(void *argument) {
         while ((state & OPEN) && !atomic_compare_exchange_weak(&pool->state, &state, state + 1)) continue;
         seen = state / JOB;
         if (!(state & OPEN)) continue;
+        dlr_set_float_mode(pool->float_mode);
         work(pool, (int)(own - pool->shares));
         atomic_fetch_sub(&pool->state, 1);
     }
@@ -134,6 +137,7 @@ void dlr_parallel(dlr_pool *pool, int64_t count, dlr_pool_task task, void *argum
     if (!pool->process) start(pool);
     pool->task = task;
     pool->argument = argument;
+    pool->float_mode = dlr_get_float_mode();
     int64_t each = count / pool->threads, spare = count % pool->threads, next = 0;
     for (int t = 0; t < pool->threads; t++) {
         atomic_store_explicit(&pool->shares[t].next, next, memory_order_relaxed);

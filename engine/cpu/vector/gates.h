@@ -38,9 +38,6 @@ DLR_INLINE vfloat v_tanh(vfloat x) {
     return less_one / (less_one + 2.0f);
 }
 
-/* The large products run with denormals on, so a gradient that would give them any is dropped. */
-DLR_INLINE vfloat v_unless_faded(vfloat x) { return (vfloat)(~((vfloat)((vint)x & INT32_MAX) < 0x1p-100f) & (vint)x); }
-
 /* ---- Rows ---- */
 
 /* Runs `statement` for each vector of `count` values, at `j`. It sees a constant `lanes` except in the last. */
@@ -111,25 +108,25 @@ DLR_INLINE void lstm_gradients(dlr_gate_row at, dlr_gradient_row d, int64_t j, i
     vfloat first = GET(at.gates, 0), keep = GET(at.gates, 1), fresh = GET(at.gates, 2), shown = GET(at.gates, 3);
     vfloat squashed = GET(at.notes, 1), before = GET(at.before, 0), dh = GET(d.dy, 0) + GET(d.dh, 0);
     vfloat dc = GET(d.carry, 0) + dh * shown * (1.0f - squashed * squashed);
-    PUT(d.d_input, 0, v_unless_faded(dc * first * fresh * (1.0f - first)));
-    PUT(d.d_input, 1, v_unless_faded(dc * keep * before * (1.0f - keep)));
-    PUT(d.d_input, 2, v_unless_faded(dc * first * (1.0f - fresh * fresh)));
-    PUT(d.d_input, 3, v_unless_faded(dh * shown * squashed * (1.0f - shown)));
+    PUT(d.d_input, 0, dc * first * fresh * (1.0f - first));
+    PUT(d.d_input, 1, dc * keep * before * (1.0f - keep));
+    PUT(d.d_input, 2, dc * first * (1.0f - fresh * fresh));
+    PUT(d.d_input, 3, dh * shown * squashed * (1.0f - shown));
     PUT(d.carry, 0, dc * keep);
 }
 
 DLR_INLINE void gru_gradients(dlr_gate_row at, dlr_gradient_row d, int64_t j, int64_t lanes) {
     vfloat first = GET(at.gates, 0), keep = GET(at.gates, 1), fresh = GET(at.gates, 2);
     vfloat dh = GET(d.dy, 0) + GET(d.dh, 0) + GET(d.carry, 0);
-    vfloat d_fresh = v_unless_faded(dh * (1.0f - keep) * (1.0f - fresh * fresh));
-    vfloat d_first = v_unless_faded(d_fresh * first * GET(at.notes, 2) * (1.0f - first));
-    vfloat d_keep = v_unless_faded(dh * keep * (GET(at.before, 0) - fresh) * (1.0f - keep));
+    vfloat d_fresh = dh * (1.0f - keep) * (1.0f - fresh * fresh);
+    vfloat d_first = d_fresh * first * GET(at.notes, 2) * (1.0f - first);
+    vfloat d_keep = dh * keep * (GET(at.before, 0) - fresh) * (1.0f - keep);
     PUT(d.d_input, 0, d_first);
     PUT(d.d_input, 1, d_keep);
     PUT(d.d_input, 2, d_fresh);
     PUT(d.d_hidden, 0, d_first);
     PUT(d.d_hidden, 1, d_keep);
-    PUT(d.d_hidden, 2, v_unless_faded(d_fresh * first));
+    PUT(d.d_hidden, 2, d_fresh * first);
     PUT(d.carry, 0, dh * keep);
 }
 

@@ -1,6 +1,5 @@
 /* The optimisers' updates for dense operands that share one memory order. The formulas are in kernels/optim.h. */
 #include "convert.h"
-#include "cpu/vector/denormals.h"
 #include "cpu/vector/lanes.h"
 
 /* A task is a few microseconds of work. Half-precision weights pass through float32 a block at a time. */
@@ -124,8 +123,6 @@ static void update_task(void *argument, int64_t task, int thread) {
     (void)thread;
     const dlr_instr *instr = argument;
     int64_t start = task * TASK_SIZE, end = dlr_min64(start + TASK_SIZE, dlr_view_numel(instr->out[0]));
-    uint64_t mode = float_mode();
-    set_float_mode(mode | FLUSH_DENORMALS); /* a dead unit's state decays, and so does its weight under weight decay */
     if (instr->out[0]->dtype == DLR_FLOAT32) {
         float *weights = instr->out[0]->data;
         const float *gradient = instr->in[0]->data;
@@ -133,7 +130,6 @@ static void update_task(void *argument, int64_t task, int thread) {
     } else {
         for (; start < end; start += HALF_BLOCK) update_half_block(instr, start, dlr_min64(HALF_BLOCK, end - start));
     }
-    set_float_mode(mode);
 }
 
 static void update(const dlr_instr *instr, dlr_cpu_job *job) {

@@ -1,6 +1,5 @@
 /* Recurrent layers in float32. What does not depend on the order of steps is one large product for each weight. In
  * between, each task takes some samples through all steps, with weight_hh packed once, so that threads never meet. */
-#include "cpu/vector/denormals.h"
 #include "cpu/vector/gates.h"
 #include "cpu/vector/product.h"
 #include "kernels/recurrence.h"
@@ -169,10 +168,7 @@ static void run_samples(void *argument, int64_t task, int thread) {
     (void)thread;
     const layer *l = argument;
     int64_t first = task * l->task_rows;
-    uint64_t mode = float_mode();
-    set_float_mode(mode | FLUSH_DENORMALS); /* states and gradients both fade over time */
     (l->backward ? retreat : advance)(l, first, dlr_min64(l->task_rows, l->r.batch - first));
-    set_float_mode(mode);
 }
 
 static void run_through_time(layer *l, dlr_cpu_job *job) {

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from compare import PEER_ALLOCATOR, processor
+from contest import PEER_ALLOCATOR, processor
 
 WORKERS = Path(__file__).resolve().parent / "all_reduce_workers"
 SIZES = [4**power for power in range(1, 14)]

@@ -1,16 +1,29 @@
 """Times data-parallel training on two one-thread ranks, in dlrun and in PyTorch's DDP over Gloo, as a Markdown table.
 
-The step and the turns are those of compare.py, and every rank has a batch of the same size. Weak-scaling efficiency is
+The step and the turns are those of bench/run, and every rank has a batch of the same size. Weak-scaling efficiency is
 two ranks' samples a second over twice one rank's. Two ranks that train apart show what the machine allows: its cores
 share caches and memory. Rates come from whole turns, so steps that wait for the other rank count in full.
 """
 
 import argparse
-import os
 import statistics
 import sys
+from contextlib import ExitStack
 
-from compare import BENCH, Worker, new_parser, processor, report_failures, take_turns
+from contest import (
+    BENCH,
+    CORES,
+    DLRUN,
+    Contestant,
+    Rules,
+    Worker,
+    dlrun_worker,
+    peer_worker,
+    positive,
+    processor,
+    take_turns,
+)
+from tables import Verdicts, row, spread, table
 
 RANKS = 2
 ONE, TOGETHER, APART = "dlrun, one rank", "dlrun, two ranks", "dlrun, two ranks that train apart"
@@ -24,75 +37,69 @@ PEER_SETTINGS = [
 ]
 
 
-def measure(model: str, options: argparse.Namespace) -> list[Worker]:
-    task = [model, str(options.batch_size)]
-    program, script = (
-        [f"{BENCH.parent}/build/bin/dlrun", "--threads=1", "--device=cpu"],
-        [f"{BENCH}/worker.lua", *task],
-    )
-    launched = [*program, f"-np={RANKS}", "--timeout=7200", *script]
-    commands = {ONE: [*program, *script], TOGETHER: launched, APART: [*launched, "apart"]}
+def measure(model: str, options: argparse.Namespace) -> list[Contestant]:
+    job, cores = f"{model} {options.batch_size}", CORES[:RANKS]
+    launch = [*DLRUN, "--threads=1", f"-np={RANKS}", "--timeout=7200", f"{BENCH}/worker.lua"]
+    contestants = [
+        Contestant(ONE, dlrun_worker(1, cores), job),
+        Contestant(TOGETHER, Worker(launch, 1, cores=cores), job),
+        Contestant(APART, Worker(launch, 1, cores=cores), f"{job} apart"),
+    ]
     for words in PEER_SETTINGS:
         label = f"PyTorch DDP, {', '.join(words).replace('_', ' ')}"
-        commands[label] = [sys.executable, f"{BENCH}/worker.py", *task, "1", "ddp", *words]
-    return take_turns(model, 1, commands, options)
+        contestants.append(Contestant(label, peer_worker(1, "ddp", *words, cores=cores), " ".join([job, *words])))
+    with ExitStack() as stack:
+        for contestant in contestants:
+            stack.enter_context(contestant.worker)
+        take_turns(contestants, Rules(options.rounds, options.turn_seconds))
+    return contestants
 
 
-def rates(worker: Worker, options: argparse.Namespace) -> list[float]:
+def rates(contestant: Contestant, batch: int) -> list[float]:
     """Samples a second over all ranks, in each turn."""
-    steps = len(worker.seconds) // options.rounds
-    samples = steps * options.batch_size * (1 if worker.label == ONE else RANKS)
-    return [samples / sum(worker.seconds[turn * steps : (turn + 1) * steps]) for turn in range(options.rounds)]
+    samples = batch * (1 if contestant.label == ONE else RANKS)
+    return [] if contestant.failure else [samples / statistics.mean(turn) for turn in contestant.turns]
 
 
-def cell(worker: Worker, options: argparse.Namespace) -> str:
-    if worker.failure:
-        return "failed"
-    low, median, high = statistics.quantiles(rates(worker, options), method="inclusive")
-    return f"{median:,.0f} ({low:,.0f}–{high:,.0f})"
-
-
-def summary(workers: list[Worker], options: argparse.Namespace) -> dict[str, str]:
-    medians = {worker.label: statistics.median(rates(worker, options)) for worker in workers if not worker.failure}
+def column(contestants: list[Contestant], batch: int) -> dict[str, str]:
+    cells = {each.label: spread(rates(each, batch)) for each in contestants}
+    medians = {each.label: statistics.median(rates(each, batch)) for each in contestants if not each.failure}
     peers = [rate for label, rate in medians.items() if label.startswith("PyTorch")]
     if not peers or not {ONE, TOGETHER, APART} <= medians.keys():
-        return {}
+        return cells
     bound = "" if len(peers) == len(PEER_SETTINGS) else "at most "
-    return {
+    return cells | {
         "Weak-scaling efficiency": f"{medians[TOGETHER] / (RANKS * medians[ONE]):.1%}",
         "The same of ranks that train apart": f"{medians[APART] / (RANKS * medians[ONE]):.1%}",
         "dlrun / best PyTorch DDP": f"{bound}{medians[TOGETHER] / max(peers):.2f}×",
     }
 
 
-def report(results: dict[str, list[Worker]], options: argparse.Namespace) -> None:
-    versions = dict.fromkeys(worker.version for workers in results.values() for worker in workers if worker.version)
-    print(f"{processor()}; {', '.join(versions)}.")
-    print(f"Samples a second at batch {options.batch_size} a rank: median (quartiles) of {options.rounds} rounds.\n")
-    columns = [
-        {worker.label: cell(worker, options) for worker in workers} | summary(workers, options)
-        for workers in results.values()
-    ]
-    rows = [["", *results], ["---"] + ["---:"] * len(results)]
-    for label in dict.fromkeys(label for column in columns for label in column):
-        rows.append([label, *(column.get(label, "unknown") for column in columns)])
-    for row in rows:
-        print("|", " | ".join(row), "|")
-    for model, workers in results.items():
-        report_failures(model, workers)
+def report(results: dict[str, list[Contestant]], options: argparse.Namespace) -> bool:
+    everyone = [each for contestants in results.values() for each in contestants]
+    versions = dict.fromkeys(each.worker.version for each in everyone if each.worker.version)
+    caption = f"Samples a second at batch {options.batch_size} a rank: median (quartiles) of {options.rounds} rounds."
+    table("Two ranks", f"{processor()}; {', '.join(versions)}.\n{caption}", "", *results)
+    columns = [column(contestants, options.batch_size) for contestants in results.values()]
+    for label in dict.fromkeys(label for cells in columns for label in cells):
+        row(label, *(cells.get(label, "unknown") for cells in columns))
+    verdicts = Verdicts()
+    verdicts.note_failures(everyone)
+    return verdicts.conclude("")
 
 
 def main() -> int:
-    parser = new_parser("bench/run scaling", "Times training on two ranks beside PyTorch's DistributedDataParallel.")
-    options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
-    if len(cores) < RANKS:
+    description = "Times training on two ranks beside PyTorch's DistributedDataParallel."
+    parser = argparse.ArgumentParser("bench/run scaling", description=description)
+    add = parser.add_argument
+    add("models", nargs="*", default=["okamura", "cloudunet"], help="default: okamura cloudunet")
+    add("--batch-size", "--batch_size", type=positive, default=128, help="default: 128")
+    add("--rounds", type=positive, default=7, help="turns for each contestant (default: 7)")
+    add("--turn-seconds", "--turn_seconds", type=float, default=0.5, help="the length of a turn (default: 0.5)")
+    options = parser.parse_args()
+    if len(CORES) < RANKS:
         parser.error(f"this needs {RANKS} cores")
-    if options.rounds < 2:
-        parser.error("--rounds: quartiles need at least 2")
-    os.sched_setaffinity(0, cores[:RANKS])  # workers inherit it
-    results = {model: measure(model, options) for model in options.models}
-    report(results, options)
-    return int(any(worker.failure for workers in results.values() for worker in workers))
+    return int(not report({model: measure(model, options) for model in options.models}, options))
 
 
 if __name__ == "__main__":

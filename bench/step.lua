@@ -1,6 +1,6 @@
 -- step.lua MODEL [STEPS [BATCH [infer]]]: times a few planned steps of one of dl.models, for tuning and profiling.
 local dl = require("dl")
-local new_task = dofile((arg[0]:gsub("step%.lua$", "task.lua")))
+local new_task = require("task")
 
 local name, steps = assert(arg[1], "usage: step.lua MODEL [STEPS [BATCH [infer]]]"), tonumber(arg[2]) or 5
 local task = new_task(name, tonumber(arg[3]))

@@ -1,23 +1,48 @@
--- worker.lua MODEL BATCH [apart]: dlrun's side of bench/compare.py, which describes the exchange, and of scaling.py.
--- Ranks average their gradients, unless they train `apart`.
+-- dlrun's worker for bench/contest.py. A job is MODEL BATCH and any of these words:
+--   infer        evaluate instead of training
+--   apart        ranks do not average their gradients
+--   allocations  answer with the blocks that each step took from the system, instead of its seconds
 local dl = require("dl")
-local new_task = dofile((arg[0]:gsub("worker%.lua$", "task.lua")))
+local new_task = require("task")
 
-local task, world = new_task(arg[1], tonumber(arg[2])), dl.world
-local train = task:training(arg[3] ~= "apart" and world or nil)
+local world = dl.world
 
-if world.rank == 0 then print(("%d dlrun %s (%s)"):format(task.model:num_parameters(), dl.version, dl.isa())) end
+---@param job string
+---@return fun(): any step
+---@return fun(): number clock
+---@return integer parameters
+local function set_up(job)
+  local name, batch = job:match("^(%S+) (%d+)")
+  local task = new_task(name, tonumber(batch))
+  local train = not job:find(" infer") and task:training(not job:find(" apart") and world or nil)
+  local step = train and function() assert(train():item() < math.huge, "the loss is not finite") end or task:inference()
+  step()
+  local clock = job:find(" allocations") and function() return dl.stats().system_allocations end or dl.time
+  return step, clock, task.model:num_parameters()
+end
+
+---@param line any
+local function answer(line)
+  world:barrier()
+  if world.rank == 0 then print(line) end
+end
 
 local function next_request() return world:broadcast_object(world.rank == 0 and io.read() or nil) end
 
+answer(("dlrun %s (%s)"):format(dl.version, dl.isa()))
+local step, clock, parameters
 for request in next_request do
-  local seconds = {}
-  for index = 1, tonumber(request) do
-    local start = dl.time()
-    local loss = train():item()
-    seconds[index] = dl.time() - start
-    assert(loss < math.huge, "the loss is not finite")
+  local count, job = request:match("^(%d+) (.*)")
+  if count == "0" then
+    step, clock, parameters = set_up(job)
+    answer(parameters)
+  else
+    local readings = {}
+    for index = 1, tonumber(count) do
+      local start = clock()
+      step()
+      readings[index] = clock() - start
+    end
+    answer(table.concat(readings, " "))
   end
-  world:barrier()
-  if world.rank == 0 then print(table.concat(seconds, " ")) end
 end

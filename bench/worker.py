@@ -1,26 +1,29 @@
-"""worker.py MODEL BATCH THREADS [channels_last] [compile] [ddp] [tuned] [pinned]: PyTorch's side of compare.py.
+"""worker.py [ddp] [pinned] [onnx]: PyTorch's worker for contest.py. It keeps every job of the latest model.
 
+A job is MODEL BATCH and any of the words infer, channels_last, compile and, with `ddp`, tuned.
+With `onnx`, ONNX Runtime does the inference.
 With `ddp` it is rank 0 of two for scaling.py, and starts the other, which ends when this one does.
 """
 
+import gc
 import importlib
-import itertools
 import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from pathlib import Path
 
 import torch
+from task import Task
 from torch import distributed
 
-BATCHES = 8
 RANK = int(os.environ.get("PEER_RANK", "0"))
 PATIENCE = timedelta(hours=2)  # rank 1 waits while the other contestants warm up
+Run = Callable[[], object]
 
 
 def join_ranks(pinned: bool) -> None:
@@ -39,73 +42,79 @@ def join_ranks(pinned: bool) -> None:
     distributed.init_process_group("gloo", store=store, rank=RANK, world_size=2, timeout=PATIENCE)
 
 
-def requests() -> Iterator[int]:
-    """The numbers that rank 0 reads."""
+def requests() -> Iterator[list[str]]:
+    """The words of each line that rank 0 reads."""
     while True:
-        steps = torch.tensor(int(sys.stdin.readline() or 0))
+        line = [sys.stdin.readline()]
         if distributed.is_initialized():
-            distributed.broadcast(steps, 0)
-        if steps == 0:
+            distributed.broadcast_object_list(line, 0)
+        if not line[0]:
             return
-        yield int(steps)
+        yield line[0].split()
 
 
-def main(name: str, batch: int, threads: int, settings: list[str]) -> None:
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "spec" / "pytorch"))
-    torch.set_num_threads(threads)
-    torch.manual_seed(1 + RANK)
-    order = torch.channels_last if "channels_last" in settings else torch.contiguous_format
-    recurrent, classifies = name == "stock_lstm", name == "resnet20"
-    if recurrent:
-        model = importlib.import_module("stock_model").StockLSTM()
-    elif classifies:
-        model = importlib.import_module("resnet_model").ResNet().to(memory_format=order)
-    else:
-        model = importlib.import_module("cot_models").build(name).to(memory_format=order)
-    if "ddp" in settings:
-        join_ranks("pinned" in settings)
+def training(task: Task, settings: tuple[str, ...]) -> Run:
+    if distributed.is_initialized():
         tuned = "tuned" in settings
-        model = torch.nn.parallel.DistributedDataParallel(
-            model, gradient_as_bucket_view=tuned, static_graph=tuned, forward_sync_buffers=not tuned
+        task.model = torch.nn.parallel.DistributedDataParallel(
+            task.model, gradient_as_bucket_view=tuned, static_graph=tuned, forward_sync_buffers=not tuned
         )
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, weight_decay=1e-5, fused=True)
-    side = 6 if name == "okamura" else 10
-    sample, label = ((60, 2), (1,)) if recurrent else ((2, 10, 10), (1, side, side))
-    criterion = torch.nn.functional.cross_entropy if classifies else torch.nn.functional.mse_loss
+    step = task.training(task.loss("compile" in settings))
 
-    def make_batch() -> tuple[torch.Tensor, torch.Tensor]:
-        if classifies:
-            return torch.randn(batch, 3, 32, 32).contiguous(memory_format=order), torch.randint(10, (batch,))
-        return torch.randn(batch, *sample).contiguous(memory_format=order), torch.randn(batch, *label)
-
-    batches = itertools.cycle([make_batch() for _ in range(BATCHES)])
-
-    def eager_loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return criterion(model(inputs), targets)
-
-    # With fullgraph, a part that cannot be compiled is an error and not a quiet return to eager mode.
-    # DistributedDataParallel and nn.LSTM always break the graph.
-    whole = "ddp" not in settings and not recurrent
-    compute_loss = torch.compile(eager_loss, fullgraph=whole, dynamic=False) if "compile" in settings else eager_loss
-
-    def timed_step() -> float:
-        inputs, targets = next(batches)
-        start = time.perf_counter()
-        optimizer.zero_grad()
-        loss = compute_loss(inputs, targets)
-        loss.backward()
-        optimizer.step()
-        value = loss.item()
-        seconds = time.perf_counter() - start
-        if not math.isfinite(value):
+    def run() -> None:
+        if not math.isfinite(step(*next(task.batches)).item()):
             sys.exit("the loss is not finite")
+
+    return run
+
+
+def inference(task: Task) -> Run:
+    model, batches = task.model.eval(), task.batches
+    if "onnx" in sys.argv:
+        run: Run = importlib.import_module("onnx_peer").inference(task)
+        return run
+    return lambda: model(next(batches)[0])
+
+
+class Job:
+    def __init__(self, name: str, batch: str, *settings: str) -> None:
+        torch.manual_seed(1 + RANK)
+        task, self.infers = Task(name, int(batch), "channels_last" in settings), "infer" in settings
+        self.parameters = task.parameters
+        self.run = inference(task) if self.infers else training(task, settings)
+        self.seconds(1)
+
+    def seconds(self, count: int) -> list[float]:
+        seconds = []
+        with torch.inference_mode(self.infers):
+            for _ in range(count):
+                start = time.perf_counter()
+                self.run()
+                seconds.append(time.perf_counter() - start)
         return seconds
 
-    parameters = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    print(f"{parameters} PyTorch {torch.__version__} ({torch.backends.cpu.get_cpu_capability()})", flush=True)
-    for steps in requests():
-        print(*[timed_step() for _ in range(steps)], flush=True)
+
+def main(words: list[str]) -> None:
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    if "ddp" in words:
+        join_ranks("pinned" in words)
+    version = f"PyTorch {torch.__version__} ({torch.backends.cpu.get_cpu_capability()})"
+    print(importlib.import_module("onnx_peer").VERSION if "onnx" in words else version, flush=True)
+    jobs: dict[tuple[str, ...], Job] = {}
+    for count, *job in requests():
+        if int(count) > 0:
+            print(*jobs[tuple(job)].seconds(int(count)), flush=True)
+            continue
+        if any(other[0] != job[0] for other in jobs):
+            jobs.clear()
+            torch.compiler.reset()
+            gc.collect()
+        try:
+            jobs[tuple(job)] = Job(*job)
+            print(jobs[tuple(job)].parameters, flush=True)
+        except Exception as error:  # one setting's failure should not cost the others their figures
+            print("failed:", traceback.format_exception_only(error)[0].splitlines()[0], flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])
+    main(sys.argv[1:])

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from compare import processor
+from contest import processor
+from forms import LARGE, SMALL
 
 from gpu import host
 from gpu.report import Outcome, Report
@@ -16,7 +17,7 @@ from gpu.report import Outcome, Report
 BUILD = host.ROOT / "build-gpu"
 HERE = host.ROOT / "bench" / "gpu"
 TABLE = ["spec/busted.lua", "spec/pytorch/conformance_spec.lua"]
-MODELS = ["okamura", "cloudunet", "encoderdecoder", "dncnn", "dncnn_mod"]
+OTHER_MODELS = ["encoderdecoder", "dncnn", "dncnn_mod"]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -26,6 +27,7 @@ class Stages:
         self.wrapper = [str(BUILD / "spec" / "with-doubles")] if rehearse else []
         self.dlrun = [*self.wrapper, str(BUILD / "bin" / "dlrun")]
         self.on_gpu = [*self.dlrun, "--device", "cuda", "--threads", str(min(CORES, 4))]
+        self.race = [sys.executable, str(HERE / "speed.py"), self.dlrun[-1], *["--rehearse"] * rehearse]
         self.slack = 5 if rehearse else 1
         self.waiting: list[Callable[[], bool]] = []
 
@@ -62,7 +64,7 @@ class Stages:
 
     def training(self) -> None:
         size = ["2", "4"] if self.rehearse else ["32", "12"]
-        for model in MODELS[:2] if self.rehearse else MODELS:
+        for model in SMALL + LARGE + ([] if self.rehearse else OTHER_MODELS):
             self.later(f"train {model}", [*self.on_gpu, str(HERE / "train.lua"), model, *size], 120, {}, shown=True)
         script = ["scripts/train_cot.lua", "--fold", "0", "--epochs", "1", "--maps", "none"]
         self.later(
@@ -84,10 +86,12 @@ class Stages:
         self.later("memcheck, with the libraries", [*common, *check], 120, {"DLR_CUDA_UNCACHED": "1"})
         self.later("memcheck, PyTorch's table", [*common, *self.on_gpu, *TABLE], 240, own)
 
+    def compile_peer(self) -> None:
+        """Needs nothing of ours, so it runs during the build."""
+        self.report.run("fill torch.compile's cache", [*self.race, "--compile"], 180 * self.slack)
+
     def speed(self) -> None:
-        words = ["--rehearse"] if self.rehearse else []
-        command = [*self.wrapper, sys.executable, str(HERE / "speed.py"), str(BUILD / "bin" / "dlrun"), *words]
-        self.report.run("speed beside PyTorch", command, 240 * self.slack, shown=True)
+        self.report.run("speed beside PyTorch", [*self.wrapper, *self.race], 240 * self.slack, shown=True)
 
     def nccl(self) -> None:
         count = 2 if self.rehearse else len(host.gpus())
@@ -126,7 +130,12 @@ def main() -> int:
     report = Report(options.out, 60 * minutes, heading(options.rehearse))
     stages = Stages(report, options.rehearse)
     os.environ["DLR_SELF_CHECK"] = "off"  # it has its own stage, and its failure should not hide the others' results
-    if stages.build():
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(BUILD / "inductor"))
+    with ThreadPoolExecutor(1) as pool:
+        if not options.only or "speed" in options.only:
+            pool.submit(stages.compile_peer)
+        built = stages.build()
+    if built:
         for name in alone + together:
             if not options.only or name in options.only:
                 getattr(stages, name.replace("-", "_"))()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpu.host import ROOT
 
-SHOWN_LINES = 60
+SHOWN_LINES = 80
 
 
 @dataclass

@@ -1,28 +1,39 @@
 -- train.lua MODEL BATCH STEPS: trains a model on the GPU in each precision, and holds its losses against the CPU's.
 local dl = require("dl")
+local new_task = dofile((arg[0]:gsub("train%.lua$", "../task.lua")))
 
 local name, batch, steps = arg[1], assert(tonumber(arg[2])), assert(tonumber(arg[3]))
 local TOLERANCES = { { "float32", 2e-3 }, { "tf32", 2e-2 }, { "bfloat16", 1e-1 } }
+
+--- A target on which the loss falls quickly, and so depends on the gradients: a corner of the input, or few labels.
+---@param input dl.Tensor
+---@param noise dl.Tensor a random target
+---@return dl.Tensor
+local function learnable(input, noise)
+  if not noise:is_floating_point() then return dl.remainder(noise, 3) end
+  for dim = 1, input:dim() - 1 do
+    input = input:narrow(dim, 0, dim < noise:dim() and noise:size(dim) or 1)
+  end
+  return input:reshape(noise:shape()) + 1
+end
 
 --- Dropout is on and the rate falls, so a graph that replayed stale numbers would stray. A large eps keeps Adam from
 --- magnifying the rounding in gradients that are nearly 0.
 ---@return number[] losses
 local function train()
-  dl.manual_seed(1)
-  local model, losses = dl.models[name](), {}
+  local task, losses = new_task(name, batch), {}
+  local model = task.model
   local optimizer = dl.optim.Adam(model, { lr = 1e-2, eps = 0.1 })
-  local step = dl.step(function(input)
+  local step = dl.step(function(input, noise)
     optimizer:zero_grad()
-    local output = model(input)
-    local target = input:narrow(1, 0, 1):narrow(2, 0, output:size(2)):narrow(3, 0, output:size(3)) + 1
-    local loss = dl.mse_loss(output, target)
+    local loss = task.criterion(model(input), learnable(input, noise))
     loss:backward()
     optimizer:step()
     return loss
   end)
   for index = 1, steps do
     optimizer.param_groups[1].lr = 1e-2 / index
-    losses[index] = step(dl.randn({ batch, 2, 10, 10 }))
+    losses[index] = step(task.next_batch())
   end
   for index, loss in ipairs(losses) do losses[index] = loss:item() end
   return losses

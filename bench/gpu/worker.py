@@ -1,17 +1,13 @@
-"""worker.py BATCH DEVICE [channels_last] [graphs]: PyTorch's side of speed.py, which describes the exchange."""
+"""worker.py DEVICE [channels_last] [compile] [graphs]: PyTorch's side of speed.py, which describes the exchange."""
 
 import gc
-import importlib
 import math
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
+from functools import cached_property
 
 import torch
-
-BATCHES = 8
-Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+from task import Step, Task
 
 
 def as_graph(step: Step, inputs: torch.Tensor, targets: torch.Tensor) -> Step:
@@ -37,66 +33,59 @@ def as_graph(step: Step, inputs: torch.Tensor, targets: torch.Tensor) -> Step:
     return replay
 
 
-class Contestant:
-    def __init__(self, name: str, precision: str, batch: int, device: str, settings: list[str]) -> None:
+class Job:
+    def __init__(self, name: str, batch: int, precision: str, device: str, settings: list[str]) -> None:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         torch.manual_seed(1)
-        order = torch.channels_last if "channels_last" in settings else torch.contiguous_format
-        graphs = "graphs" in settings and device == "cuda"
-        model = importlib.import_module("cot_models").build(name).to(device, memory_format=order)
-        optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, weight_decay=1e-5, fused=True, capturable=graphs)
-        side = 6 if name == "okamura" else 10
-        self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        self.batches = [
-            (
-                torch.randn(batch, 2, 10, 10).to(device, memory_format=order),
-                torch.randn(batch, 1, side, side).to(device),
-            )
-            for _ in range(BATCHES)
-        ]
-
-        def step(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-            optimizer.zero_grad()
-            if precision == "bfloat16":
-                with torch.autocast(device, torch.bfloat16, cache_enabled=not graphs):
-                    loss = torch.nn.functional.mse_loss(model(inputs), targets)
-            else:
-                loss = torch.nn.functional.mse_loss(model(inputs), targets)
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
-
-        step(*self.batches[0])  # cuDNN's search, whose workspaces should not count as memory
+        self.task = Task(name, batch, "channels_last" in settings, device)
+        self.precision, self.device, self.compiled = precision, device, "compile" in settings
+        self.graphs = "graphs" in settings and device == "cuda"
+        # cuDNN's search happens now, while no other worker uses the GPU. Its workspaces should not count as memory.
+        self.loss(compiled=False)(*next(self.task.batches)).backward()
         if device == "cuda":
+            torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()
-        self.step = as_graph(step, *self.batches[0]) if graphs else step
+
+    def loss(self, compiled: bool) -> Step:
+        compute = self.task.loss(compiled)
+        if self.precision != "bfloat16":
+            return compute
+        autocast = torch.autocast(self.device, torch.bfloat16, cache_enabled=not self.graphs)
+        mixed: Step = autocast(compute)
+        return mixed
+
+    @cached_property
+    def step(self) -> Step:
+        step = self.task.training(self.loss(self.compiled), capturable=self.graphs)
+        return as_graph(step, *next(self.task.batches)) if self.graphs else step
 
     def seconds_a_step(self, steps: int) -> float:
-        start = time.perf_counter()
-        for index in range(steps):
-            loss = self.step(*self.batches[index % BATCHES])
+        step, batches, start = self.step, self.task.batches, time.perf_counter()
+        for _ in range(steps):
+            loss = step(*next(batches))
         if not math.isfinite(loss.item()):
             sys.exit("the loss is not finite")
         return (time.perf_counter() - start) / steps
 
 
-def main(batch: int, device: str, settings: list[str]) -> None:
-    sys.path.append(str(Path(__file__).resolve().parents[2] / "spec" / "pytorch"))
-    print(f"0 PyTorch {torch.__version__} (cuDNN {torch.backends.cudnn.version()})", flush=True)
-    contestant = None
+def main(device: str, settings: list[str]) -> None:
+    print(f"PyTorch {torch.__version__} (cuDNN {torch.backends.cudnn.version()})", flush=True)
+    job = None
     for request in sys.stdin:
         words = request.split()
-        if len(words) == 2:
-            contestant = None
+        if len(words) == 3:
+            job = None
+            if "compile" in settings:
+                torch.compiler.reset()
             gc.collect()
-            contestant = Contestant(words[0], words[1], batch, device, settings)
-            print(contestant.parameters, flush=True)
+            job = Job(words[0], int(words[1]), words[2], device, settings)
+            print(job.task.parameters, flush=True)
         elif words == ["memory"]:
             print(torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0, flush=True)
-        elif contestant:
-            print(contestant.seconds_a_step(int(request)), flush=True)
+        elif job:
+            print(job.seconds_a_step(int(request)), flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    main(sys.argv[1], sys.argv[2:])

@@ -52,6 +52,14 @@ local function is_hundred(path)
     and not (has("cifar-10-batches-bin") or has("cifar-10-binary") or has("cifar-10-binary.tar.gz"))
 end
 
+---@param train boolean
+---@return any
+function data.transform(train)
+  return T.Compose(train
+    and { T.RandomCrop(32, { padding = 4 }), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEANS, DEVIATIONS) }
+    or { T.ToTensor(), T.Normalize(MEANS, DEVIATIONS) })
+end
+
 ---@param flags table
 ---@return cifar.Images
 function data.read(flags)
@@ -62,9 +70,7 @@ function data.read(flags)
   local result = { classes = name == "cifar100" and 100 or 10, hash = "",
     scaling = { divisor = 255, mean = MEANS, std = DEVIATIONS } }
   for _, train in ipairs({ false, true }) do
-    local transform = T.Compose(train
-      and { T.RandomCrop(32, { padding = 4 }), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEANS, DEVIATIONS) }
-      or { T.ToTensor(), T.Normalize(MEANS, DEVIATIONS) })
+    local transform = data.transform(train)
     local set, images, labels
     if root then
       local open = name == "cifar100" and dl.datasets.CIFAR100 or dl.datasets.CIFAR10

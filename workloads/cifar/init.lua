@@ -8,6 +8,7 @@ return {
   settle_flags = options.settle,
   place_ranks = require("workloads.cifar.placement"),
   read = data.read,
+  transform = data.transform,
   deal = data.deal,
   schedule = require("workloads.cifar.schedule"),
   sweep = require("workloads.cifar.sweep"),

@@ -25,7 +25,7 @@ foreach(spec ${specs})
   endif()
   string(REGEX REPLACE "^(.*)/(.*)\\.c$" "\\1_\\2" name ${spec})
   dlr_spec_program(${name} ${spec})
-  if(spec MATCHES "stages_spec") # calls the CPU's routines, which the library does not export
+  if(spec MATCHES "(stages|winograd)_spec") # calls the CPU's routines, which the library does not export
     target_sources(${name} PRIVATE ${DLR_ENGINE_OBJECTS})
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/engine)
     target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 const char *dlr_version(void) { return DLR_VERSION; }
 
@@ -106,6 +107,12 @@ static void configure(dlr_context *ctx, const dlr_context_options *given) {
     if (isa && *isa && !dlr_cpu_set_path(ctx->devices.cpu.state, isa))
         dlr_fail(ctx, DLR_ERROR_UNSUPPORTED, "%s is '%s', but this processor and build have only these CPU paths: %s",
                  options.isa ? "isa" : "DLR_ISA", isa, dlr_cpu_paths().text);
+
+    const char *winograd = getenv("DLR_WINOGRAD");
+    if (winograd && strcmp(winograd, "0") == 0)
+        dlr_cpu_set_winograd(ctx->devices.cpu.state, false);
+    else if (winograd && *winograd && strcmp(winograd, "1") != 0)
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "DLR_WINOGRAD is '%s'; expected 0 or 1", winograd);
 }
 
 dlr_context *dlr_context_new(const dlr_context_options *options) {
@@ -148,6 +155,16 @@ dlr_status dlr_set_threads(dlr_context *ctx, int threads) {
     return ctx->status;
 }
 
+bool dlr_set_winograd(dlr_context *ctx, bool allowed) {
+    bool earlier = dlr_winograd(ctx);
+    if (allowed == earlier) return earlier;
+    dlr_flush(ctx); /* what was recorded runs as it was meant to */
+    dlr_plans_free(ctx);
+    dlr_cpu_set_winograd(ctx->devices.cpu.state, allowed);
+    return earlier;
+}
+
+bool dlr_winograd(const dlr_context *ctx) { return dlr_cpu_winograd(ctx->devices.cpu.state); }
 int dlr_threads(const dlr_context *ctx) { return dlr_cpu_threads(ctx->devices.cpu.state); }
 const char *dlr_isa(const dlr_context *ctx) { return dlr_cpu_path(ctx->devices.cpu.state); }
 

@@ -12,15 +12,17 @@
 #define DECLARE(name, path) extern const dlr_routine dlr_routines_##name##_##path[];
 #define LIST(name, path) dlr_routines_##name##_##path,
 #define TABLES(list, path) list(DECLARE, path) static const dlr_routine *const path##_tables[] = {list(LIST, path) NULL}
+/* Winograd's routines come first, since they take only what they do faster, and so that they can be left out. */
+#define PATH_TABLES(X, path) X(winograd, path) DLR_VECTOR_TABLES(X, path)
 
 static bool always(void) { return true; }
 
 TABLES(DLR_REFERENCE_TABLES, reference);
-TABLES(DLR_VECTOR_TABLES, portable);
+TABLES(PATH_TABLES, portable);
 
 #ifdef DLR_X86_PATHS
-TABLES(DLR_VECTOR_TABLES, avx2);
-TABLES(DLR_VECTOR_TABLES, avx512);
+TABLES(PATH_TABLES, avx2);
+TABLES(PATH_TABLES, avx512);
 
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
@@ -50,6 +52,7 @@ enum { PATH_COUNT = sizeof paths / sizeof *paths, MAX_CANDIDATES = 12 };
 struct dlr_cpu {
     dlr_pool *pool, *alone; /* the second has one thread, for the parts of a band */
     int threads, path;
+    bool without_winograd;
     const dlr_routine *candidates[DLR_KERNEL_COUNT][MAX_CANDIDATES + 1]; /* in order of preference, up to a NULL */
 };
 
@@ -72,7 +75,7 @@ dlr_text dlr_cpu_paths(void) {
 }
 
 static void add_candidates(dlr_cpu *cpu, const dlr_routine *const *tables) {
-    for (; tables && *tables; tables++) {
+    for (; *tables; tables++) {
         for (const dlr_routine *routine = *tables; routine->run; routine++) {
             int count = 0;
             while (cpu->candidates[routine->kernel][count]) count++;
@@ -81,14 +84,23 @@ static void add_candidates(dlr_cpu *cpu, const dlr_routine *const *tables) {
     }
 }
 
+static void list_candidates(dlr_cpu *cpu) {
+    memset(cpu->candidates, 0, sizeof cpu->candidates);
+    if (paths[cpu->path].tables) add_candidates(cpu, paths[cpu->path].tables + cpu->without_winograd);
+    add_candidates(cpu, reference_tables);
+}
+
 bool dlr_cpu_set_path(dlr_cpu *cpu, const char *name) {
     int path = find_path(name);
     if (path < 0) return false;
     cpu->path = path;
-    memset(cpu->candidates, 0, sizeof cpu->candidates);
-    add_candidates(cpu, paths[path].tables);
-    add_candidates(cpu, reference_tables);
+    list_candidates(cpu);
     return true;
+}
+
+void dlr_cpu_set_winograd(dlr_cpu *cpu, bool allowed) {
+    cpu->without_winograd = !allowed;
+    list_candidates(cpu);
 }
 
 bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads) {
@@ -101,6 +113,7 @@ bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads) {
 }
 
 const char *dlr_cpu_path(const dlr_cpu *cpu) { return paths[cpu->path].name; }
+bool dlr_cpu_winograd(const dlr_cpu *cpu) { return !cpu->without_winograd; }
 int dlr_cpu_threads(const dlr_cpu *cpu) { return cpu->threads; }
 
 dlr_cpu *dlr_cpu_new(void) {

@@ -17,6 +17,8 @@ bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads);
 int dlr_cpu_threads(const dlr_cpu *cpu);
 bool dlr_cpu_set_path(dlr_cpu *cpu, const char *name);
 const char *dlr_cpu_path(const dlr_cpu *cpu);
+void dlr_cpu_set_winograd(dlr_cpu *cpu, bool allowed);
+bool dlr_cpu_winograd(const dlr_cpu *cpu);
 /* The paths that can run here, for messages. */
 dlr_text dlr_cpu_paths(void);
 

@@ -166,7 +166,7 @@ describe("an error", function()
   end)
 
   it("names a bad environment variable", function()
-    for name, value in pairs({ DLR_ISA = "sse", DLR_THREADS = "many", DLR_MEMORY_LIMIT = "-1" }) do
+    for name, value in pairs({ DLR_ISA = "sse", DLR_THREADS = "many", DLR_MEMORY_LIMIT = "-1", DLR_WINOGRAD = "no" }) do
       local result = process.dlrun({ "-e", "dl.ones(1)" }, { env = { [name] = value } })
       assert.equal(1, result.status)
       assert.truthy(result.stderr:find(("%s is '%s'"):format(name, value), 1, true))

@@ -21,6 +21,7 @@ static pair open_pair(const char *policy) {
     setenv("DLR_CUDA_PRODUCTS", policy, 1);
     pair both = {new_context(NULL), new_context(NULL), dlr_double_count("live_bytes"),
                  dlr_double_count("live_objects")};
+    dlr_set_winograd(both.cpu, false); /* whole numbers must give exact results */
     if (dlr_set_default_device(both.gpu, "cuda") != DLR_OK) fail_msg("%s", dlr_error(both.gpu));
     /* The first choice may otherwise be an engine whose last bits vary, and so decide on which side a ReLU's 0 falls.
      */

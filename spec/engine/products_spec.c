@@ -11,6 +11,7 @@ static void check_scenario(scenario run) {
     int path_count = 0;
     for (int i = 0; i < 3; i++)
         if (dlr_isa_available(names[i])) paths[path_count++] = new_context(names[i]);
+    for (int i = 0; i < path_count; i++) dlr_set_winograd(paths[i], false); /* it is not exact; see winograd_spec.c */
 
     for (int seed = 1; seed <= trials; seed++) {
         bool planned = seed % 4 != 0;

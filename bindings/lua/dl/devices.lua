@@ -60,6 +60,14 @@ function dl.are_deterministic_algorithms_enabled() return C.dlr_deterministic(ct
 
 -- Precision
 
+dl.set_winograd_enabled = op("set_winograd_enabled(enabled: bool)", function(enabled)
+  C.dlr_set_winograd(ctx, enabled)
+  native.check()
+end)
+
+---@return boolean
+function dl.is_winograd_enabled() return C.dlr_winograd(ctx) end
+
 dl.set_float32_matmul_precision = op("set_float32_matmul_precision(precision: string)", function(precision)
   if precision ~= "highest" and precision ~= "high" and precision ~= "medium" then
     errors.raise("set_float32_matmul_precision: expected 'highest', 'high' or 'medium', got '%s'", precision)

@@ -1,0 +1,120 @@
+/* Between the weight and its spectrum. */
+#include "cpu/vector/tiles.h"
+#include "cpu/vector/winograd.h"
+
+/* What each tap adds to each point along an axis. */
+typedef struct tap_matrix {
+    float at[DLR_MOST_POINTS][3];
+    int points;
+} tap_matrix;
+
+/* A point takes the taps' polynomial there, divided by its distances from the other finite points. */
+static tap_matrix matrix_for(int size) {
+    tap_matrix matrix = {.points = size + 2};
+    int finite = (size + 1) | 1;
+    double point[DLR_MOST_POINTS] = {0};
+    for (int i = 1; i < finite; i++) point[i] = (i % 2 ? 1 : -1) * dlr_winograd_point(size, (i - 1) / 2);
+    for (int i = 0; i < finite; i++) {
+        double distances = 1, power = 1;
+        for (int j = 0; j < finite; j++)
+            if (j != i) distances *= point[i] - point[j];
+        for (int tap = 0; tap < 3; tap++, power *= point[i]) matrix.at[i][tap] = (float)(power / distances);
+    }
+    if (finite < matrix.points) matrix.at[finite][2] = 1;
+    return matrix;
+}
+
+/* The weight is copied in squares: a line of channels by a line of columns, with all taps. */
+typedef struct square {
+    _Alignas(DLR_LINE_BYTES) float at[DLR_LINE][3][3][DLR_LINE];
+    dlr_offsets items[DLR_LINE * 9];
+} square;
+
+/* Lists the taps of `channels` in the order of the weight's memory. */
+static void list_items(const dlr_tiled_conv *conv, square *taps, int64_t channels) {
+    bool channels_last = conv->channel_stride == 1;
+    for (int64_t channel = 0; channel < channels; channel++) {
+        for (int tap = 0; tap < 9; tap++) {
+            taps->items[channels_last ? tap * channels + channel : channel * 9 + tap] = (dlr_offsets){
+                channel * conv->channel_stride + tap / 3 * conv->tap_stride[0] + tap % 3 * conv->tap_stride[1],
+                (channel * 9 + (conv->flipped ? 8 - tap : tap)) * DLR_LINE};
+        }
+    }
+}
+
+/* `channels` are counted from the filters' first. Their squares must be visited in order. */
+static dlr_packing packing_of(const dlr_tiled_conv *conv, const dlr_filters *filters, int64_t line, dlr_range channels,
+                              square *taps) {
+    int64_t column = (filters->lines.first + line) * DLR_LINE, channel = filters->channels.first + channels.first;
+    if (channels.first == 0 || channels.count < DLR_LINE) list_items(conv, taps, channels.count);
+    return (dlr_packing){.matrix = conv->weight + channel * conv->channel_stride + column * conv->column_stride,
+                         .strips = taps->at[0][0][0],
+                         .columns = dlr_min64(conv->target.channels - column, DLR_LINE),
+                         .column_stride = conv->column_stride,
+                         .strip_size = DLR_LANES,
+                         .items = taps->items,
+                         .count = channels.count * 9};
+}
+
+/* The sum of three lines of `from`, `step` floats apart, each times its factor, for `count` lines of `to`. */
+DLR_INLINE void mix_lines(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t step,
+                          const float factors[3], int64_t count) {
+    vfloat a = v_splat(factors[0]), b = v_splat(factors[1]), c = v_splat(factors[2]);
+    for (; count > 0; count--, to += to_stride, from += from_stride) {
+        for (int lane = 0; lane < DLR_LINE; lane += DLR_LANES) {
+            vfloat sum = v_multiply_add(a * v_load(from + lane), b, v_load(from + step + lane));
+            v_store(to + lane, v_multiply_add(sum, c, v_load(from + 2 * step + lane)));
+        }
+    }
+}
+
+void dlr_transform_weight(const dlr_tiled_conv *conv, const dlr_filters *filters, int64_t line) {
+    tap_matrix down = matrix_for(conv->tile[0]), across = matrix_for(conv->tile[1]);
+    square taps;
+    _Alignas(DLR_LINE_BYTES) float row[DLR_LINE][3][DLR_LINE];
+    for (int64_t piece = 0; piece * DLR_LINE < filters->channels.count; piece++) {
+        dlr_range channels = dlr_piece(piece, DLR_LINE, filters->channels.count);
+        dlr_packing packing = packing_of(conv, filters, line, channels, &taps);
+        if (packing.columns < DLR_LINE || channels.count < DLR_LINE) memset(taps.at, 0, sizeof taps.at);
+        dlr_pack_strips(&packing);
+
+        int64_t count = dlr_min64(filters->line_stride / DLR_LINE - channels.first, DLR_LINE);
+        float *to = filters->data + line * filters->line_stride + channels.first * DLR_LINE;
+        for (int i = 0; i < down.points; i++) {
+            for (int tap = 0; tap < 3; tap++)
+                mix_lines(row[0][tap], 3 * DLR_LINE, taps.at[0][0][tap], 9 * DLR_LINE, 3 * DLR_LINE, down.at[i], count);
+            for (int j = 0; j < across.points; j++, to += filters->position_stride)
+                mix_lines(to, DLR_LINE, row[0][0], 3 * DLR_LINE, DLR_LINE, across.at[j], count);
+        }
+    }
+}
+
+/* The transpose of the weight's transform, for one vector of columns. */
+DLR_INLINE void restore_vector(const float *from, int64_t stride, const tap_matrix *down, const tap_matrix *across,
+                               float *to) {
+    vfloat sums[9] = {0};
+    for (int i = 0; i < down->points; i++) {
+        vfloat row[3] = {0};
+        for (int j = 0; j < across->points; j++, from += stride) {
+            DLR_UNROLLED for (int tap = 0; tap < 3; tap++) row[tap] += across->at[j][tap] * v_load(from);
+        }
+        DLR_UNROLLED for (int tap = 0; tap < 9; tap++) sums[tap] += down->at[i][tap / 3] * row[tap % 3];
+    }
+    DLR_UNROLLED for (int tap = 0; tap < 9; tap++) v_store(to + tap * DLR_LINE, sums[tap]);
+}
+
+void dlr_restore_weight(const dlr_tiled_conv *conv, const dlr_filters *filters) {
+    tap_matrix down = matrix_for(conv->tile[0]), across = matrix_for(conv->tile[1]);
+    square taps;
+    for (int64_t line = 0; line < filters->lines.count; line++) {
+        for (int64_t piece = 0; piece * DLR_LINE < filters->channels.count; piece++) {
+            dlr_range channels = dlr_piece(piece, DLR_LINE, filters->channels.count);
+            const float *from = filters->data + line * filters->line_stride + channels.first * DLR_LINE;
+            for (int64_t i = 0; i < channels.count; i++, from += DLR_LINE)
+                for (int lane = 0; lane < DLR_LINE; lane += DLR_LANES)
+                    restore_vector(from + lane, filters->position_stride, &down, &across, taps.at[i][0][0] + lane);
+            dlr_packing packing = packing_of(conv, filters, line, channels, &taps);
+            dlr_unpack_strips(&packing);
+        }
+    }
+}

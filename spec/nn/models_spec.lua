@@ -27,6 +27,13 @@ describe("dl.models", function()
     end)
   end
 
+  it("lists every model in names", function()
+    local names = {}
+    for name in pairs(dl.models) do names[#names + 1] = name ~= "names" and name or nil end
+    table.sort(names)
+    assert.same(names, dl.models.names)
+  end)
+
   it("suggests the nearest name", function()
     assert_raises(function() return dl.models.okamuro end, "okamuro", "'okamura'")
     assert_raises(function() dl.models.cloudunet({ dropuot = 0 }) end, "'dropout'")

@@ -1,28 +1,12 @@
-"""As record.py, for spec/nn/resnet_spec.lua and spec/optim/layerwise_spec.lua."""
+"""As record.py, for spec/optim/layerwise_spec.lua."""
 
 import importlib
 import json
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-shared = importlib.import_module("record")  # which also puts spec/pytorch on the path
-resnet_model = importlib.import_module("resnet_model")
-
-
-def twenty_losses(dtype: torch.dtype) -> list[float]:
-    model = resnet_model.ResNet().to(dtype)
-    shared.fill(model)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-4, nesterov=True)
-    losses = []
-    for step in range(20):
-        x = shared.pattern([4, 3, 16, 16], 200 + step).to(dtype)
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(x), (torch.arange(4) + step) % 10)
-        torch.autograd.backward(loss)
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
+shared = importlib.import_module("record")
 
 
 def ratio(above: Tensor, below: Tensor, scale: float = 1) -> float:
@@ -48,15 +32,9 @@ def layerwise(name: str, start: float, decay: float) -> dict[str, object]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    training = {"float32": twenty_losses(torch.float32), "float64": twenty_losses(torch.float64)}
-    counts = {f"resnet{n}": sum(p.numel() for p in resnet_model.ResNet(n).parameters()) for n in (32, 44, 56, 110)}
-    recordings = {
-        "resnet": [{"keys": list(resnet_model.ResNet().state_dict()), "counts": counts, **training}],
-        "layerwise": [layerwise(name, *case) for name in ("LARS", "LAMB") for case in ((1, 0), (1, 0.1), (0, 0.1))],
-    }
-    for name, records in recordings.items():
-        text = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
-        (shared.FOLDER / "recorded" / f"{name}.jsonl").write_text(text)
+    records = [layerwise(name, *case) for name in ("LARS", "LAMB") for case in ((1, 0), (1, 0.1), (0, 0.1))]
+    text = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
+    (shared.FOLDER / "recorded" / "layerwise.jsonl").write_text(text)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,14 @@ local function set_up(job)
   local train = not job:find(" infer") and task:training(not job:find(" apart") and world or nil)
   local step = train and function() assert(train():item() < math.huge, "the loss is not finite") end or task:inference()
   step()
-  local clock = job:find(" allocations") and function() return dl.stats().system_allocations end or dl.time
-  return step, clock, task.model:num_parameters()
+  local parameters = task.model:num_parameters()
+  if not job:find(" allocations") then return step, dl.time, parameters end
+  -- A loss is the caller's, and keeps its block from later steps until Lua collects it.
+  local function allocations()
+    collectgarbage()
+    return dl.stats().system_allocations
+  end
+  return step, allocations, parameters
 end
 
 ---@param line any

@@ -9,7 +9,7 @@ from tables import figure, least, ratio, row, shown, table
 from parts.session import PEER_SETTINGS, Session, peer_settings
 
 SHARE = 0.5
-STEPS = {True: 200, False: 2}  # after the first, by whether the model is small
+STEPS = {True: 30, False: 2}  # after the first, by whether the model is small
 
 
 def peak(session: Session, contestant: Contestant, steps: int) -> float | None:

@@ -168,19 +168,25 @@ static void hold_cells(dlr_context *ctx, const network *n, dlr_tensor **x, dlr_t
     *x = dlr_cat(ctx, (dlr_tensor *[]){*x, dlr_cast(ctx, n->padding, n->dtype)}, 2, 2);
 }
 
+static dlr_tensor *first_state(dlr_context *ctx, const network *n, int index) {
+    int64_t shape[] = {1 + n->kind->lstm, n->batch, n->units};
+    if (!n->first[0] && !n->first[1]) return dlr_new_full(ctx, n->dtype, shape, 3, 0);
+    dlr_tensor *states[2];
+    for (int k = 0; k < shape[0]; k++)
+        states[k] = or_zeros(ctx, n, n->first[k] ? dlr_select(ctx, n->first[k], 0, index) : NULL, shape + 1, 2);
+    return dlr_contiguous(ctx, dlr_stack(ctx, states, (int)shape[0], 0));
+}
+
 /* Runs the kernel with the weights and the first state number `index`, and appends its last states to `last`. */
 static dlr_tensor *run_layer(dlr_context *ctx, const network *n, int index, dlr_tensor *x, dlr_tensor **last) {
     bool lstm = n->kind->lstm, tracked = false;
     int64_t width = (3 + lstm) * n->units, shape[] = {n->steps + 1 + lstm, n->batch, n->units};
-    dlr_tensor *parts[WEIGHTS], *states[2];
+    dlr_tensor *parts[WEIGHTS];
     for (int k = 0; k < WEIGHTS; k++) parts[k] = or_zeros(ctx, n, n->weights[index * WEIGHTS + k], &width, 1);
     if (lstm && n->padding) hold_cells(ctx, n, &x, &parts[WEIGHT_IH]);
     for (int k = 0; k < BIAS_IH; k++) parts[k] = dlr_flatten(ctx, parts[k], 0, 1);
-    for (int k = 0; k <= lstm; k++)
-        states[k] = or_zeros(ctx, n, n->first[k] ? dlr_select(ctx, n->first[k], 0, index) : NULL, shape + 1, 2);
 
-    dlr_call call = {.in = {dlr_contiguous(ctx, x), dlr_cat(ctx, parts, WEIGHTS, 0),
-                            dlr_contiguous(ctx, dlr_stack(ctx, states, 1 + lstm, 0))},
+    dlr_call call = {.in = {dlr_contiguous(ctx, x), dlr_cat(ctx, parts, WEIGHTS, 0), first_state(ctx, n, index)},
                      .attr = {lstm, dlr_tf32(ctx), dlr_deterministic(ctx)}};
     for (int k = INPUT; k <= STATE; k++) tracked |= dlr_is_tracked(ctx, call.in[k]);
     call.out[0] = dlr_new(ctx, n->name, n->dtype, shape, 3);

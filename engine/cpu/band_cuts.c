@@ -82,7 +82,7 @@ static bool cut_product(const dlr_instr *instr, int threads, dlr_cut *cut) {
     cut->by_row = 1u | 1u << (instr->kernel == DLR_KERNEL_CONV_WEIGHT ? 1 : OUT);
     for (int k = DLR_MAX_OPERANDS; k < DLR_ALL_OPERANDS; k++) cut->by_row |= (unsigned)(operand(instr, k) != NULL) << k;
     dlr_stage_needs needs = {0};
-    if (cut->rows < 2 || !stages_of(instr)->needs(instr, 1, &needs)) return false;
+    if (cut->rows < 2 || !stages_of(instr)->run || !stages_of(instr)->needs(instr, 1, &needs)) return false;
     cut->least_rows = dlr_max64(needs.samples, 1);
     cut->weight_bytes = needs.shared_bytes + needs.sums_bytes + 1;
     cut->cycles = product_cycles(instr);

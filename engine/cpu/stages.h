@@ -31,7 +31,8 @@ typedef struct dlr_stages {
     /* May be NULL. Runs on one thread, with no workspace, and reads the values of the weight in[1] and nothing else (of
      * no operand for CONV_WEIGHT). What it makes holds no address, so it serves later runs while the weight stays. */
     void (*begin)(const dlr_instr *whole, void *shared);
-    /* Runs on one thread, beside other parts. Honours the routine's epilogues, and cannot fail. */
+    /* Runs on one thread, beside other parts. Honours the routine's epilogues, and cannot fail. NULL if the
+     * routine joins no band, and only has its packed weight kept. */
     void (*run)(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory);
     /* NULL without sums. Writes the outputs from the sums of all shares, which the caller has added up float by float.
      * Runs on one thread, and may overwrite `sums`. */

@@ -14,6 +14,11 @@ static void random_network(trial *t) {
     int directions = 1 + options.bidirectional, layers = 1 + (!wide && one_in(t, 4)), count = 4 * layers * directions;
     int64_t steps = between(t, 1, 4), batch = size_up_to(t, wide ? 3 : 110), inputs = size_up_to(t, 20);
     int64_t units = wide ? between(t, 171, 180) : size_up_to(t, 40), ends[110];
+    if (!wide && one_in(t, 12)) { /* the gradient then goes by several spans of steps, the last one shorter */
+        steps = 5;
+        batch = 100;
+        units = between(t, 25, 33);
+    }
 
     dlr_tensor *leaves[MOST_WEIGHTS + 3], *weights[MOST_WEIGHTS], *lengths = NULL, *results[3];
     for (int k = 0; k < count; k++) {

@@ -2,6 +2,7 @@
 #include "action.h"
 #include "autograd.h"
 #include "band.h"
+#include "plan/constants.h"
 #include "profile/profile.h"
 #include <string.h>
 
@@ -155,6 +156,7 @@ bool dlr_issue(dlr_context *ctx, const dlr_op *op, const dlr_call *call) {
             if (!call->out[k]) continue;
             call->out[k]->storage->version++;
             call->out[k]->storage->lost = false;
+            dlr_constants_drop(call->out[k]->storage);
         }
     }
     ctx->draws += op->random;

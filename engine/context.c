@@ -2,6 +2,7 @@
 #include "context.h"
 #include "cpu/cpu.h"
 #include "cpu/host.h"
+#include "plan/constants.h"
 #include "profile/profile.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -50,6 +51,10 @@ void *dlr_fail_device_memory(dlr_context *ctx, const char *name, const dlr_devic
 
 void *dlr_take_memory(dlr_context *ctx, const char *name, dlr_device *device, size_t bytes) {
     void *block = dlr_block_take(device, bytes);
+    if (!block && device->constant_bytes) {
+        dlr_constants_free(ctx);
+        block = dlr_block_take(device, bytes);
+    }
     if (!block && bytes < device->limit && dlr_arena_free(device)) block = dlr_block_take(device, bytes);
     return block ? block : dlr_fail_device_memory(ctx, name, device, bytes);
 }
@@ -178,7 +183,8 @@ static void stats_of(const dlr_context *ctx, const dlr_device *device, dlr_stats
                          .system_allocations = device->system_allocations,
                          .kernels_run = ctx->kernels_run,
                          .plans_built = ctx->plans.built,
-                         .plans_replayed = ctx->plans.replayed};
+                         .plans_replayed = ctx->plans.replayed,
+                         .bytes_constant = device->constant_bytes};
     if (device->backend->count) device->backend->count(device->state, stats);
 }
 

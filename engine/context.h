@@ -62,7 +62,7 @@ void *dlr_fail_two_devices(dlr_context *ctx, const char *name, const dlr_device 
 
 /* These return NULL or false after leaving an error. */
 
-/* A block, for which the plans' arena makes way if it must. */
+/* A block, for which the plans' constants and arena make way if they must. */
 void *dlr_take_memory(dlr_context *ctx, const char *name, dlr_device *device, size_t bytes);
 /* Takes in what a back end's upload(), download() or wait() returned. */
 bool dlr_check_transfer(dlr_context *ctx, const char *name, dlr_status status, const char *message);

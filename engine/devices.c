@@ -1,6 +1,7 @@
 /* Devices by name: opening them, the default one, and their settings. */
 #include "context.h"
 #include "cpu/cpu.h"
+#include "plan/constants.h"
 #include "self_check/parts.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -225,6 +226,7 @@ const char *dlr_device_libraries(dlr_context *ctx, const char *device) {
 }
 
 void dlr_empty_cache(dlr_context *ctx) {
+    dlr_constants_free(ctx);
     DLR_EACH_DEVICE(device, ctx) {
         dlr_arena_free(device);
         dlr_blocks_trim(device, 0);

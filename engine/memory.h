@@ -23,6 +23,7 @@ typedef struct dlr_device {
 
     void *arena; /* for the temporaries of all plans, since only one runs at a time */
     size_t arena_bytes;
+    size_t constant_bytes; /* see plan/constants.h */
 
     size_t in_use, cached, peak, limit;
     uint64_t system_allocations;

@@ -1,5 +1,6 @@
 /* Tensor headers, their storage and their geometry. */
 #include "context.h"
+#include "plan/constants.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -50,6 +51,7 @@ bool dlr_storage_realize(dlr_context *ctx, const char *name, dlr_storage *storag
 
 void dlr_storage_drop_if_unused(dlr_context *ctx, dlr_storage *storage) {
     if (storage->refs > 0 || storage->slot >= 0) return;
+    dlr_constants_drop(storage);
     if (storage->data) dlr_block_give(storage->device, storage->data, storage->bytes);
     dlr_small_give(&ctx->small, storage, sizeof *storage);
 }

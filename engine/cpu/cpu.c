@@ -180,7 +180,11 @@ static dlr_status prepare(void *state, dlr_instr *instr, char *message) {
 
 static dlr_status run(void *state, const dlr_task *task, char *message) {
     const dlr_cpu *cpu = state;
-    dlr_cpu_job job = {.pool = cpu->pool, .threads = cpu->threads, .workspace = task->workspace, .message = message};
+    dlr_cpu_job job = {.pool = cpu->pool,
+                       .threads = cpu->threads,
+                       .workspace = task->workspace,
+                       .message = message,
+                       .packed = task->packed};
     if (task->band) {
         dlr_cpu_run_band(task, &job, cpu->alone);
     } else {
@@ -189,6 +193,20 @@ static dlr_status run(void *state, const dlr_task *task, char *message) {
         dlr_restore_float_mode(mode);
     }
     return job.failed ? DLR_ERROR_ARGUMENT : DLR_OK;
+}
+
+static size_t packed_bytes(void *state, const dlr_instr *instr) {
+    (void)state;
+    const dlr_stages *stages = ((const dlr_routine *)instr->routine)->stages;
+    dlr_stage_needs needs = {0};
+    return stages && stages->begin && stages->needs(instr, instr->in[0]->shape[0], &needs) ? needs.shared_bytes : 0;
+}
+
+static void pack(void *state, const dlr_instr *instr, void *packed) {
+    (void)state;
+    dlr_float_mode mode = dlr_enter_float_mode(instr);
+    ((const dlr_routine *)instr->routine)->stages->begin(instr, packed);
+    dlr_restore_float_mode(mode);
 }
 
 static void describe(void *state, dlr_device_info *info) {
@@ -207,5 +225,7 @@ const dlr_backend dlr_cpu_backend = {.alignment = 64,
                                      .run = run,
                                      .describe = describe,
                                      .close = close_cpu,
+                                     .packed_bytes = packed_bytes,
+                                     .pack = pack,
                                      .cut = dlr_cpu_cut,
                                      .prepare_band = dlr_cpu_prepare_band};

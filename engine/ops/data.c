@@ -1,6 +1,7 @@
 /* Values in and out: new tensors from the host, and reading them back. */
 #include "context.h"
 #include "convert.h"
+#include "plan/constants.h"
 #include <math.h>
 
 static dlr_tensor *empty(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim) {
@@ -90,7 +91,9 @@ void *dlr_borrow_data(dlr_context *ctx, dlr_tensor *x) {
 
 void *dlr_data(dlr_context *ctx, dlr_tensor *x) {
     void *data = dlr_borrow_data(ctx, x);
-    if (data) x->storage->exposed = true;
+    if (!data) return NULL;
+    x->storage->exposed = true;
+    dlr_constants_drop(x->storage);
     return data;
 }
 

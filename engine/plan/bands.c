@@ -175,7 +175,8 @@ static void close_band(former *f) {
 static void place(former *f, size_t i) {
     const dlr_instr *instr = &f->plan->instrs[i].instr;
     dlr_cut cut;
-    bool cuttable = can_cut(f->plan, instr, &cut), large = cuttable && cut.cycles >= LEAST_CYCLES;
+    bool cuttable = !f->plan->instrs[i].unbanded && can_cut(f->plan, instr, &cut),
+         large = cuttable && cut.cycles >= LEAST_CYCLES;
     bool held = depends_on(f, f->by_waiting, instr) || (f->effect_waits && has_effect(f->plan, instr));
     bool follows = depends_on(f, f->by_members, instr);
     if (cuttable && !held && (large || follows) && can_join(f, instr, &cut)) {

@@ -38,6 +38,7 @@ void dlr_plan_trace(dlr_plan *plan) {
             if (!view) continue;
             dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
             if (!slot->uses++) slot->first = i;
+            slot->used_until = i + 1;
             if (dlr_is_output(k)) slot->written_until = i + 1;
         }
     }
@@ -101,8 +102,9 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
 
 typedef void (*pass)(dlr_plan *plan);
 
-static const pass rewriting[] = {dlr_plan_drop_unused, dlr_plan_fuse, NULL};
-static const pass placing[] = {dlr_plan_form_bands, dlr_plan_lay_out, dlr_plan_list_tasks, NULL};
+static const pass rewriting[] = {dlr_plan_drop_unused, dlr_plan_fold_norms, dlr_plan_fuse, NULL};
+static const pass placing[] = {dlr_plan_form_bands, dlr_plan_lay_out, dlr_plan_list_tasks, dlr_plan_find_preparations,
+                               NULL};
 
 static bool run_passes(dlr_plan *plan, const pass *passes) {
     for (; *passes; passes++) {

@@ -1,4 +1,5 @@
 /* The bounded cache of plans. */
+#include "plan/constants.h"
 #include "plan/plan.h"
 #include "profile/profile.h"
 #include <string.h>
@@ -8,6 +9,7 @@ enum { MAX_CACHED_INSTRS = 50000 };
 
 void dlr_plans_free(dlr_context *ctx) {
     while (ctx->plans.count) dlr_plan_free(ctx->plans.plans[--ctx->plans.count]);
+    dlr_constants_free(ctx);
     DLR_EACH_DEVICE(device, ctx) dlr_arena_free(device);
 }
 

@@ -18,6 +18,8 @@ typedef struct dlr_plan_instr {
     dlr_instr instr;
     size_t recorded; /* the recording's instruction that gives its numbers and its name */
     bool dropped;
+    bool unbanded;       /* it works on a weight, whose rows are not samples */
+    bool skipped;        /* in this run, since a constant has its result */
     size_t workspace_at; /* in the arena */
     dlr_band *band;      /* that starts here, or NULL */
 } dlr_plan_instr;
@@ -36,6 +38,7 @@ typedef struct dlr_plan_slot {
     /* Among the instructions that are not dropped; see dlr_plan_trace(). */
     size_t uses, first;
     size_t written_until; /* one past the last instruction that writes to it, or 0 */
+    size_t used_until;    /* the same for any use */
 } dlr_plan_slot;
 
 typedef struct dlr_plan {
@@ -49,6 +52,7 @@ typedef struct dlr_plan {
     void **graphs;   /* the back end's, at the first task of each stretch; NULL if it takes none */
     size_t instr_count, slot_count, slot_capacity, task_count;
     size_t arena_bytes;
+    struct dlr_preparation *preparations;
 
     struct dlr_plan_memory *memory;
     struct dlr_plan_insertion *insertions;
@@ -80,12 +84,17 @@ bool dlr_plan_settle(dlr_plan *plan);
 
 /* The passes, in order. */
 void dlr_plan_drop_unused(dlr_plan *plan);
+void dlr_plan_fold_norms(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan);
 void dlr_plan_form_bands(dlr_plan *plan);
 void dlr_plan_lay_out(dlr_plan *plan);
 void dlr_plan_list_tasks(dlr_plan *plan);
+void dlr_plan_find_preparations(dlr_plan *plan);
 
-/* Counts each slot's uses, and notes the first one and the last write. */
+/* For a plan that has its memory and addresses: puts constants in place of the work that they save. */
+void dlr_plan_take_constants(dlr_context *ctx, dlr_plan *plan);
+
+/* Counts each slot's uses, and notes the first one, the last one and the last write. */
 void dlr_plan_trace(dlr_plan *plan);
 
 /* An instruction's operands in a plan: the inputs, the outputs, the gate, the addend. */

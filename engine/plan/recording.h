@@ -48,6 +48,8 @@ typedef struct dlr_plan_cache {
     struct dlr_plan *plans[DLR_MAX_PLANS]; /* the most recently used first */
     int count;
     uint64_t built, replayed;
+    struct dlr_constant *constants; /* see constants.h */
+    uint64_t identities, tidied;    /* the last that a storage was given; the last run that freed idle constants */
 } dlr_plan_cache;
 
 bool dlr_record(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dlr_call *call,

@@ -46,7 +46,12 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
         plan->tasks[i].name = r->instrs[step->recorded].name;
         plan->tasks[i].origin = r->instrs[step->recorded].origin;
     }
+    dlr_plan_take_constants(ctx, plan);
     return true;
+}
+
+static bool run_task(dlr_context *ctx, const dlr_plan *plan, size_t t) {
+    return plan->instrs[t].skipped || dlr_run_task(ctx, plan->device, &plan->tasks[t]);
 }
 
 /* After a kernel fails, eager mode would have changed nothing more, and neither does this: what existed before the step
@@ -66,8 +71,7 @@ static void salvage(dlr_context *ctx, dlr_plan *plan, size_t failed) {
             tainted |= view && slots[dlr_slot_of(view)].tainted;
             updates_state |= view && dlr_is_output(k) && slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL;
         }
-        bool ran = t < failed ||
-                   (!tainted && !updates_state && (t < band_end || dlr_run_task(ctx, plan->device, &plan->tasks[t])));
+        bool ran = t < failed || (!tainted && !updates_state && (t < band_end || run_task(ctx, plan, t)));
         for (int k = 0; k < DLR_MAX_OUTPUTS; k++) {
             if (!instr->out[k]) continue;
             size_t s = dlr_slot_of(instr->out[k]);
@@ -111,7 +115,7 @@ bool dlr_run_recording(dlr_context *ctx, size_t key_size) {
             well = run_stretch(ctx, plan, &next);
             if (next == 0) return false;
         } else {
-            well = dlr_run_task(ctx, plan->device, &plan->tasks[next]);
+            well = run_task(ctx, plan, next);
             if (well) next += dlr_task_count(&plan->tasks[next]);
         }
     }

@@ -29,7 +29,7 @@ function dl.synchronize() native.run(C.dlr_synchronize) end
 function dl.time() return C.dlr_seconds() end
 
 local STATS = [[bytes_in_use bytes_cached bytes_peak bytes_limit system_allocations kernels_run plans_built
-                plans_replayed graphs_captured graphs_launched waits]]
+                plans_replayed graphs_captured graphs_launched waits bytes_constant]]
 
 --- The fields of dlr_stats: the memory, graphs and waits of a device, or of the default one, and the counts of kernels
 --- and plans.

@@ -234,7 +234,8 @@ describe("batch norm in evaluation mode", function()
   it("is left alone where that would be wrong", function()
     dl.manual_seed(7)
     local conv, norm = nn.Conv2d(4, 4, 1), settled(nn.BatchNorm2d(4))
-    local grouped, linear, flat = nn.ConvTranspose2d(4, 4, 1, { groups = 2 }), nn.Linear(4, 4), settled(nn.BatchNorm1d(4))
+    local linear, flat = nn.Linear(4, 4), settled(nn.BatchNorm1d(4))
+    local grouped = nn.ConvTranspose2d(4, 4, 1, { groups = 2 })
     for _, forward in ipairs({
       function(x) local y = conv(x); return norm(y) + y end,
       function(x) local y = conv(x); return y:sum() + norm(y) end,

@@ -254,11 +254,11 @@ static void expect_within_bound(const example *e, const char *path, int seed) {
     }
 }
 
-static void check_layer(trial *t, dlr_kernel kernel, layer l, int seed, bool tiles_seen[][DLR_MOST_TILE + 1]) {
+static void check_layer(trial *t, dlr_kernel kernel, layer l, int seed, bool points_seen[][DLR_MOST_POINTS + 1]) {
     example e;
     make_example(t, &e, kernel, l);
     dlr_tiled_conv conv = dlr_winograd_problem(&e.instr, &e.instr);
-    for (int axis = 0; tiles_seen && axis < 2; axis++) tiles_seen[axis][conv.tile[axis]] = true;
+    for (int axis = 0; points_seen && axis < 2; axis++) points_seen[axis][conv.points[axis]] = true;
     const void *result = e.instr.out[0]->data;
     size_t bytes = (size_t)span_of(e.instr.out[0]) * sizeof(float);
     void *alone = poisoned(bytes);
@@ -298,6 +298,7 @@ static layer random_layer(trial *t) {
     for (int axis = 0; axis < 2; axis++) {
         l.padding[axis] = one_in(t, 2) ? 1 : between(t, 0, one_in(t, 4) ? 7 : 2);
         l.size[axis] = between(t, l.padding[axis] ? 2 : 4, many_pixels ? 30 : 10);
+        if (l.padding[axis] == 1 && one_in(t, 4)) l.size[axis] = 2;
     }
     return l;
 }
@@ -306,13 +307,13 @@ static layer random_layer(trial *t) {
 static void random_layers_are_within_the_bound(void **state) {
     (void)state;
     const char *asked = getenv("DLR_TRIALS");
-    bool tiles_seen[3][2][DLR_MOST_TILE + 1] = {0};
+    bool points_seen[3][2][DLR_MOST_POINTS + 1] = {0};
     for (int seed = 1; seed <= (asked ? strtol(asked, NULL, 10) : 90); seed++) {
         trial t = {.state = (uint64_t)seed * 0x9e3779b97f4a7c15u};
-        check_layer(&t, kernels[seed % 3], random_layer(&t), seed, tiles_seen[seed % 3]);
+        check_layer(&t, kernels[seed % 3], random_layer(&t), seed, points_seen[seed % 3]);
     }
     for (int i = 0; i < 6; i++)
-        for (int size = DLR_LEAST_TILE; size <= DLR_MOST_TILE; size++) assert_true(tiles_seen[i / 2][i % 2][size]);
+        for (int n = DLR_LEAST_POINTS; n <= DLR_MOST_POINTS; n++) assert_true(points_seen[i / 2][i % 2][n]);
     if (asked) printf("largest error %.1e, largest root mean square %.1e\n", largest_errors[0], largest_errors[1]);
 }
 
@@ -326,7 +327,7 @@ static void large_layers_are_within_the_bound(void **state) {
     check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){9, 5, 19, {30, 29}, {1, 1}}, 3, NULL);
     check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){1, 133, 131, {3, 4}, {1, 1}}, 4, NULL);
     /* Several rounds of columns. */
-    check_layer(&t, DLR_KERNEL_CONV, (layer){1, 2048, 81, {2, 2}, {1, 1}}, 5, NULL);
+    check_layer(&t, DLR_KERNEL_CONV, (layer){1, 2048, 65, {2, 2}, {1, 1}}, 5, NULL);
 }
 
 static void takes_the_layers_where_it_pays(void **state) {
@@ -338,7 +339,7 @@ static void takes_the_layers_where_it_pays(void **state) {
                                   {8, 50, 70, {20, 9}, {0, 2}}};
     static const layer left[] = {{128, 3, 16, {32, 32}, {1, 1}},
                                  {128, 64, 1, {10, 10}, {1, 1}},
-                                 {128, 256, 256, {2, 2}, {1, 1}},
+                                 {128, 4096, 64, {8, 8}, {1, 1}},
                                  {128, 64, 64, {1, 100}, {1, 1}},
                                  {1, 16, 16, {6, 6}, {1, 1}}};
     for (int k = 0; k < 3; k++) {

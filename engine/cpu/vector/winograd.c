@@ -2,9 +2,6 @@
  * out if the user has turned them off. */
 #include "cpu/vector/winograd.h"
 
-/* Beyond this a line of the filters, or a block's spectra, would take megabytes. */
-enum { MOST_CHANNELS = 2048 };
-
 static const dlr_view *target_of(const dlr_instr *instr) {
     return instr->kernel == DLR_KERNEL_CONV_WEIGHT ? instr->in[1] : instr->out[0];
 }
@@ -19,7 +16,7 @@ static int64_t padding_of(const dlr_instr *instr, int axis) {
 }
 
 static bool suits_images(const dlr_view *view) {
-    return view->stride[1] == 1 && view->shape[0] > 0 && view->shape[1] > 0 && view->shape[1] <= MOST_CHANNELS &&
+    return view->stride[1] == 1 && view->shape[0] > 0 && view->shape[1] > 0 && view->shape[1] <= DLR_MOST_CHANNELS &&
            view->shape[2] > 1 && view->shape[3] > 1;
 }
 
@@ -49,35 +46,46 @@ static double direct_cost(const dlr_instr *instr) {
                 dlr_min64(target->shape[2 + axis], source->shape[2 + axis] - shift) - dlr_max64(-shift, 0), 0);
         pairs *= (double)along;
     }
-    return (double)source->shape[1] * (double)target->shape[1] / DLR_LANES * PRODUCT_COST * pairs;
+    /* They also pack the weight, unless it is a constant, or unpack its gradient. */
+    double per_weight = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? 0.75 : 0.25;
+    return (double)(source->shape[1] * target->shape[1]) * (pairs * PRODUCT_COST / DLR_LANES + 9 * per_weight);
+}
+
+/* Of one position of a tile. A short line of channels is copied too. */
+static double transform_cost(const dlr_view *images) {
+    int64_t channels = images->shape[1];
+    return ((double)dlr_ceil_div(channels, DLR_LINE) + (channels % DLR_LINE ? 0.5 : 0)) * (3 + 2 * DLR_LINE_VECTORS);
 }
 
 typedef struct choice {
-    int tile[2];
+    int points[2];
     double cost;
 } choice;
 
 static choice cheapest_tiles(const dlr_instr *instr) {
     const dlr_view *source = instr->in[0], *target = target_of(instr);
-    double channels = (double)source->shape[1], lines = (double)dlr_ceil_div(target->shape[1], DLR_LINE);
+    double channels = (double)(dlr_ceil_div(source->shape[1], DLR_CHANNEL_RUN) * DLR_CHANNEL_RUN);
+    double lines = (double)dlr_ceil_div(target->shape[1], DLR_LINE);
     /* Both for one position. */
-    double per_tile = channels * lines * DLR_LINE_VECTORS * PRODUCT_COST +
-                      ((double)dlr_ceil_div(source->shape[1], DLR_LINE) + lines) * (2 + 2 * DLR_LINE_VECTORS);
+    double per_tile =
+        channels * lines * DLR_LINE_VECTORS * PRODUCT_COST + transform_cost(source) + transform_cost(target);
     double per_weight = channels * lines * (6 + 2 * DLR_LINE_VECTORS);
-    double tiles[2][DLR_MOST_TILE + 1];
-    for (int axis = 0; axis < 2; axis++)
-        for (int size = DLR_LEAST_TILE; size <= DLR_MOST_TILE; size++)
-            tiles[axis][size] = (double)dlr_ceil_div(target->shape[2 + axis], size);
 
     /* Errors grow with the tile and with the channels, and the stated bound does not allow the most of both. */
-    int most = DLR_MOST_TILE - (source->shape[1] > 256);
+    int least[2], most = DLR_MOST_POINTS - (source->shape[1] > 256);
+    double tiles[2][DLR_MOST_POINTS + 1];
+    for (int axis = 0; axis < 2; axis++) {
+        bool pair = source->shape[2 + axis] == 2 && target->shape[2 + axis] == 2 && padding_of(instr, axis) == 1;
+        least[axis] = DLR_LEAST_POINTS + !pair;
+        for (int points = least[axis]; points <= most; points++)
+            tiles[axis][points] = (double)dlr_ceil_div(target->shape[2 + axis], dlr_tile_size(points));
+    }
     choice best = {0};
-    for (int down = DLR_LEAST_TILE; down <= most; down++) {
-        for (int across = DLR_LEAST_TILE; across <= most; across++) {
+    for (int down = least[0]; down <= most; down++) {
+        for (int across = least[1]; across <= most; across++) {
             double count = (double)source->shape[0] * tiles[0][down] * tiles[1][across];
-            double cost = (down + 2) * (across + 2) * (count * per_tile + per_weight);
-            /* Larger tiles round worse, so they must gain something. */
-            cost *= 1 + 0.02 * (down + across);
+            double cost = down * across * (count * per_tile + per_weight);
+            cost *= 1 + 0.02 * (down + across - 6); /* larger tiles round worse, so they must gain something */
             if (best.cost == 0 || cost < best.cost) best = (choice){{down, across}, cost};
         }
     }
@@ -120,10 +128,11 @@ dlr_tiled_conv dlr_winograd_problem(const dlr_instr *whole, const dlr_instr *par
                            .addend = part->epilogue & DLR_THEN_ADD ? part->addend->data : NULL};
     choice chosen = cheapest_tiles(whole);
     for (int axis = 0; axis < 2; axis++) {
-        conv.tile[axis] = chosen.tile[axis];
+        conv.points[axis] = chosen.points[axis];
+        conv.tile[axis] = dlr_tile_size(conv.points[axis]);
         conv.tiles[axis] = dlr_ceil_div(conv.target.size[axis], conv.tile[axis]);
         conv.padding[axis] = padding_of(part, axis);
-        conv.positions *= conv.tile[axis] + 2;
+        conv.positions *= conv.points[axis];
         conv.tile_count *= conv.tiles[axis];
     }
     return conv;

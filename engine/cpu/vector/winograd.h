@@ -13,15 +13,21 @@
 #include "cpu/vector/simd.h"
 
 enum { DLR_LINE = 16, DLR_LINE_BYTES = 64, DLR_LINE_VECTORS = DLR_LINE / DLR_LANES };
-enum { DLR_LEAST_TILE = 2, DLR_MOST_TILE = 5, DLR_MOST_POINTS = DLR_MOST_TILE + 2 };
+enum { DLR_LEAST_POINTS = 3, DLR_MOST_POINTS = 7, DLR_MOST_TILE = DLR_MOST_POINTS - 2 };
 
-/* Along an axis, a tile of `size` pixels is a polynomial, and its spectrum the values at size + 2 points: 0, then
- * these with either sign, then infinity if the size is even. They are the short binary fractions that amplify rounding
- * errors least; 1 and 2, the usual choice for size 4, do so more than twice as much. */
-DLR_INLINE float dlr_winograd_point(int size, int pair) {
-    if (size == 2) return 1;
-    if (size == 3) return pair == 0 ? 0.75f : 2.375f;
-    if (size == 4) return pair == 0 ? 0.6875f : 1.5f;
+/* Beyond this a line of the filters, or a block's spectra, would take megabytes. */
+enum { DLR_MOST_CHANNELS = 2048 };
+
+/* Along an axis, a tile is a polynomial, and its spectrum the values at two more points than it has pixels. But if the
+ * whole axis is two pixels with a zero on either side, three points do, by Karatsuba's trick. */
+DLR_INLINE int dlr_tile_size(int points) { return points == 3 ? 2 : points - 2; }
+
+/* Four or more points are 0, then these with either sign, then infinity if one is left. They are the short binary
+ * fractions that amplify rounding errors least; 1 and 2, the usual choice for six, do so over twice as much. */
+DLR_INLINE float dlr_winograd_point(int points, int pair) {
+    if (points == 4) return 1;
+    if (points == 5) return pair == 0 ? 0.75f : 2.375f;
+    if (points == 6) return pair == 0 ? 0.6875f : 1.5f;
     return pair == 0 ? 0.625f : pair == 1 ? 1.125f : 3.25f;
 }
 
@@ -36,7 +42,7 @@ typedef struct dlr_images {
  *
  * The forward routine computes the target; the gradient routine reads it, and writes the weight and the bias. */
 typedef struct dlr_tiled_conv {
-    int tile[2], positions;
+    int tile[2], points[2], positions;
     int64_t tiles[2], tile_count; /* along the axes of an image, and in all images */
     int64_t padding[2];           /* may be negative */
     dlr_images source, target;
@@ -120,14 +126,29 @@ void dlr_restore_weight(const dlr_tiled_conv *conv, const dlr_filters *filters);
 
 /* ---- winograd_products.c ---- */
 
+/* Memory that the products fetch little by little, so that the transforms, which would wait for it, find it in cache.
+ */
+typedef struct dlr_fetches {
+    struct {
+        uintptr_t next, end;
+    } ranges[4];
+    int count;
+} dlr_fetches;
+
+/* Adds about what `tiles` cover of `data`, which is laid out as `images`, if its rows lie close together. */
+#define dlr_fetch_tiles DLR_ON_PATH(dlr_fetch_tiles)
+void dlr_fetch_tiles(dlr_fetches *fetches, const dlr_tiled_conv *conv, const dlr_images *images, const float *data,
+                     dlr_range tiles);
+
 /* Multiplies the source's spectra by the filters. The results go one position before the factors, into cache lines that
  * were just read, so `source` needs room there and for as many lines as the filters have. Returns the results. */
 #define dlr_apply_filters DLR_ON_PATH(dlr_apply_filters)
-dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_filters *filters);
+dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_filters *filters,
+                              dlr_fetches *fetches);
 /* Sums the products of the two spectra over their tiles, and adds that to the filters or replaces them by it. */
 #define dlr_sum_filters DLR_ON_PATH(dlr_sum_filters)
 void dlr_sum_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_spectra *target,
-                     const dlr_filters *filters, bool add);
+                     const dlr_filters *filters, bool add, dlr_fetches *fetches);
 
 /* ---- winograd.c ---- */
 

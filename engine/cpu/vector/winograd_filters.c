@@ -9,11 +9,12 @@ typedef struct tap_matrix {
 } tap_matrix;
 
 /* A point takes the taps' polynomial there, divided by its distances from the other finite points. */
-static tap_matrix matrix_for(int size) {
-    tap_matrix matrix = {.points = size + 2};
-    int finite = (size + 1) | 1;
+static tap_matrix matrix_for(int points) {
+    if (points == 3) return (tap_matrix){{{0, -1, 1}, {0, 1, 0}, {1, -1, 0}}, points};
+    tap_matrix matrix = {.points = points};
+    int finite = (points - 1) | 1;
     double point[DLR_MOST_POINTS] = {0};
-    for (int i = 1; i < finite; i++) point[i] = (i % 2 ? 1 : -1) * dlr_winograd_point(size, (i - 1) / 2);
+    for (int i = 1; i < finite; i++) point[i] = (i % 2 ? 1 : -1) * dlr_winograd_point(points, (i - 1) / 2);
     for (int i = 0; i < finite; i++) {
         double distances = 1, power = 1;
         for (int j = 0; j < finite; j++)
@@ -69,7 +70,7 @@ DLR_INLINE void mix_lines(float *to, int64_t to_stride, const float *from, int64
 }
 
 void dlr_transform_weight(const dlr_tiled_conv *conv, const dlr_filters *filters, int64_t line) {
-    tap_matrix down = matrix_for(conv->tile[0]), across = matrix_for(conv->tile[1]);
+    tap_matrix down = matrix_for(conv->points[0]), across = matrix_for(conv->points[1]);
     square taps;
     _Alignas(DLR_LINE_BYTES) float row[DLR_LINE][3][DLR_LINE];
     for (int64_t piece = 0; piece * DLR_LINE < filters->channels.count; piece++) {
@@ -104,7 +105,7 @@ DLR_INLINE void restore_vector(const float *from, int64_t stride, const tap_matr
 }
 
 void dlr_restore_weight(const dlr_tiled_conv *conv, const dlr_filters *filters) {
-    tap_matrix down = matrix_for(conv->tile[0]), across = matrix_for(conv->tile[1]);
+    tap_matrix down = matrix_for(conv->points[0]), across = matrix_for(conv->points[1]);
     square taps;
     for (int64_t line = 0; line < filters->lines.count; line++) {
         for (int64_t piece = 0; piece * DLR_LINE < filters->channels.count; piece++) {

@@ -1,19 +1,17 @@
 /* Winograd's convolution, and with the taps flipped its input's gradient. */
 #include "cpu/vector/winograd.h"
 
-/* The workspace holds the filters of as many columns as fit here, and a larger weight takes several rounds. */
-enum { MOST_FILTER_BYTES = 10 << 20 };
+/* A large weight is transformed in rounds, a few lines of columns at a time, so that its filters stay in the last
+ * cache. Each round transforms the source again. */
+enum { ROUND_BYTES = 4 << 20, LEAST_ROUND_LINES = 4, MOST_STAGED_BYTES = 8 << 20 };
 
 static dlr_range all_of(int64_t count) { return (dlr_range){0, count}; }
 
-static size_t whole_filters_bytes(const dlr_tiled_conv *conv) {
-    return dlr_filters_bytes(conv, conv->source.channels, dlr_lines(&conv->target));
-}
-
-/* Small blocks stay in the first caches. Filters that do not must be fetched for each block, so those take more. */
+/* A block's spectra should stay in the second-level cache. Filters stream well from further away, as long as each
+ * vector of them serves a dozen tiles, or twice that many if it is a whole cache line. */
 static int64_t block_limit(const dlr_tiled_conv *conv) {
-    size_t bytes = whole_filters_bytes(conv);
-    return bytes <= 256 << 10 ? 16 : bytes <= 4 << 20 ? 24 : 48;
+    if (DLR_LANES == 16) return 32;
+    return dlr_max64(conv->source.channels, conv->target.channels) <= 128 ? 24 : 12;
 }
 
 static size_t scratch_bytes(const dlr_tiled_conv *conv, int64_t tiles) {
@@ -24,7 +22,14 @@ static size_t scratch_bytes(const dlr_tiled_conv *conv, int64_t tiles) {
 static void run_block(const dlr_tiled_conv *conv, const dlr_filters *filters, dlr_range tiles, float *scratch) {
     dlr_spectra source = dlr_spectra_at(conv, scratch + DLR_LINE, tiles, all_of(dlr_lines(&conv->source)));
     dlr_transform_source(conv, &source);
-    dlr_spectra target = dlr_apply_filters(conv, &source, filters);
+    dlr_fetches fetches = {0};
+    dlr_range next = {tiles.first + tiles.count, tiles.count};
+    dlr_fetch_tiles(&fetches, conv, &conv->source, conv->source.data, next);
+    if (filters->lines.count == dlr_lines(&conv->target)) {
+        const float *written[] = {conv->target.data, conv->gate, conv->addend};
+        for (int i = 0; i < 3; i++) dlr_fetch_tiles(&fetches, conv, &conv->target, written[i], tiles);
+    }
+    dlr_spectra target = dlr_apply_filters(conv, &source, filters, &fetches);
     dlr_restore_target(conv, &target);
 }
 
@@ -44,8 +49,8 @@ static work divide(const dlr_instr *instr, int threads) {
     work all = {.conv = dlr_winograd_problem(instr, instr)};
     const dlr_tiled_conv *conv = &all.conv;
     int64_t lines = dlr_lines(&conv->target), limit = block_limit(conv);
-    int64_t fitting = MOST_FILTER_BYTES / (int64_t)dlr_filters_bytes(conv, conv->source.channels, 1);
-    all.round_lines = dlr_even_piece(lines, dlr_max64(fitting, 1));
+    int64_t fitting = ROUND_BYTES / (int64_t)dlr_filters_bytes(conv, conv->source.channels, 1);
+    all.round_lines = dlr_even_piece(lines, dlr_max64(fitting, LEAST_ROUND_LINES));
 
     /* Each group of columns transforms the source again, so there is only one unless threads would lack tiles. */
     int64_t groups = dlr_min64(dlr_ceil_div(threads, dlr_ceil_div(conv->tile_count, limit / 2)), all.round_lines);
@@ -100,10 +105,10 @@ static dlr_filters whole_filters(const dlr_tiled_conv *conv, float *data) {
 static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
     dlr_tiled_conv conv = dlr_winograd_problem(whole, whole);
     int64_t limit = block_limit(&conv), per_image = conv.tiles[0] * conv.tiles[1];
-    *needs = (dlr_stage_needs){.shared_bytes = whole_filters_bytes(&conv),
+    *needs = (dlr_stage_needs){.shared_bytes = dlr_filters_bytes(&conv, conv.source.channels, dlr_lines(&conv.target)),
                                .scratch_bytes = scratch_bytes(&conv, dlr_min64(limit, samples * per_image)),
                                .samples = dlr_max64(limit / per_image, 1)};
-    return needs->shared_bytes <= MOST_FILTER_BYTES;
+    return needs->shared_bytes <= MOST_STAGED_BYTES;
 }
 
 static void begin(const dlr_instr *whole, void *shared) {

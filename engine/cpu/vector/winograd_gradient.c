@@ -2,26 +2,22 @@
 #include "cpu/vector/winograd.h"
 
 enum {
+    BLOCK_TILES = 32,            /* each block reads and writes all the sums */
     MOST_GROUP_LINES = 8,        /* of channels and of columns, in one task */
     MOST_SLICES = 32,            /* of the tiles */
     MOST_SLICE_BYTES = 8 << 20,  /* for the gradients of all slices */
     MOST_STAGED_BYTES = 1u << 20 /* larger sums would push a band's images out of the cache */
 };
 
-/* Each block reads and writes all the sums, so it has more tiles where those are many. */
-static int64_t block_limit(const dlr_tiled_conv *conv) {
-    return dlr_filters_bytes(conv, conv->source.channels, dlr_lines(&conv->target)) <= 256 << 10 ? 32 : 64;
-}
-
 static size_t spectra_bytes(const dlr_tiled_conv *conv, int64_t tiles, int64_t lines) {
-    return (size_t)(dlr_min64(tiles, block_limit(conv)) * lines * dlr_spectrum_floats(conv)) * sizeof(float);
+    return (size_t)(dlr_min64(tiles, BLOCK_TILES) * lines * dlr_spectrum_floats(conv)) * sizeof(float);
 }
 
 /* Sums over `tiles` into the filters, which start as zero unless `add`, and adds the target to `bias`, if any. */
 static void sum_tiles(const dlr_tiled_conv *conv, dlr_range tiles, const dlr_filters *filters, bool add, float *bias,
                       float *scratch) {
     dlr_range lines = {filters->channels.first / DLR_LINE, dlr_ceil_div(filters->channels.count, DLR_LINE)};
-    int64_t size = dlr_even_piece(tiles.count, block_limit(conv));
+    int64_t size = dlr_even_piece(tiles.count, BLOCK_TILES);
     for (int64_t i = 0; i * size < tiles.count; i++) {
         dlr_range block = dlr_piece(i, size, tiles.count);
         block.first += tiles.first;
@@ -29,7 +25,11 @@ static void sum_tiles(const dlr_tiled_conv *conv, dlr_range tiles, const dlr_fil
         dlr_spectra target = dlr_spectra_at(conv, scratch + lines.count * source.line_stride, block, filters->lines);
         dlr_transform_source(conv, &source);
         dlr_transform_target(conv, &target, bias);
-        dlr_sum_filters(conv, &source, &target, filters, add || i > 0);
+        dlr_fetches fetches = {0};
+        block.first += block.count;
+        dlr_fetch_tiles(&fetches, conv, &conv->target, conv->target.data, block);
+        dlr_fetch_tiles(&fetches, conv, &conv->source, conv->source.data, block);
+        dlr_sum_filters(conv, &source, &target, filters, add || i > 0, &fetches);
     }
 }
 
@@ -148,7 +148,7 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
     *needs = (dlr_stage_needs){
         .sums_bytes = (size_t)lines * DLR_LINE_BYTES + dlr_filters_bytes(&conv, conv.source.channels, lines),
         .scratch_bytes = spectra_bytes(&conv, samples * per_image, dlr_lines(&conv.source) + lines),
-        .samples = dlr_max64(block_limit(&conv) / per_image, 1)};
+        .samples = dlr_max64(BLOCK_TILES / per_image, 1)};
     return needs->sums_bytes <= MOST_STAGED_BYTES;
 }
 

@@ -4,7 +4,7 @@
  * which the tiles share, and across each tile. Between the passes the run lies in a small buffer. */
 #include "cpu/vector/winograd.h"
 
-enum { RUN_TILES = 4, RUN_PIXELS = RUN_TILES * DLR_MOST_TILE + 2 };
+enum { RUN_TILES = 8, RUN_PIXELS = RUN_TILES * DLR_MOST_TILE + 2 };
 
 /* One column of a run, between the passes. */
 typedef struct column {
@@ -14,66 +14,85 @@ typedef struct column {
 #define EACH(i, count) DLR_UNROLLED for (int i = 0; i < (count); i++)
 #define EACH_VECTOR for (int lane = 0; lane < DLR_LINE; lane += DLR_LANES)
 
-/* ---- Along one axis. With a constant `size` these become straight code ---- */
+/* ---- Along one axis. With constant `points` these become straight code ---- */
 
-DLR_INLINE int pairs_of(int size) { return (size + 1) / 2; }
+DLR_INLINE int pairs_of(int points) { return (points - 1) / 2; }
 
 /* Multiplies out (z² - point²) over the pairs other than `except`, and puts in[k] for each power z^k. */
-DLR_INLINE vfloat vanishing(const vfloat *in, int size, int except) {
+DLR_INLINE vfloat vanishing(const vfloat *in, int points, int except) {
     vfloat terms[4] = {0};
-    int count = pairs_of(size) - (except >= 0);
+    int count = pairs_of(points) - (except >= 0);
     EACH(i, 4) if (i <= count) terms[i] = in[2 * i];
-    EACH(pair, pairs_of(size)) {
+    EACH(pair, pairs_of(points)) {
         if (pair == except) continue;
-        float point = dlr_winograd_point(size, pair);
+        float point = dlr_winograd_point(points, pair);
         EACH(i, 3) if (i < count) terms[i] = v_multiply_add(terms[i + 1], terms[i], v_splat(-point * point));
         count--;
     }
     return terms[0];
 }
 
-DLR_INLINE void set_pair(vfloat *out, int size, int pair, vfloat even, vfloat odd) {
-    float point = dlr_winograd_point(size, pair);
+DLR_INLINE void set_pair(vfloat *out, int points, int pair, vfloat even, vfloat odd) {
+    float point = dlr_winograd_point(points, pair);
     out[1 + 2 * pair] = even + point * odd;
     out[2 + 2 * pair] = even - point * odd;
 }
 
-/* From size + 2 source pixels. Each point takes the polynomial that vanishes at all the others; the weight's transform
- * makes up for its scale. */
-DLR_INLINE void interpolate(const vfloat *in, vfloat *out, int size) {
-    out[0] = vanishing(in, size, -1);
-    EACH(pair, pairs_of(size)) set_pair(out, size, pair, vanishing(in + 2, size, pair), vanishing(in + 1, size, pair));
-    if (size % 2 == 0) out[size + 1] = vanishing(in + 1, size, -1);
+DLR_INLINE void set_three(vfloat *out, vfloat first, vfloat last) {
+    out[0] = first;
+    out[1] = first + last;
+    out[2] = last;
 }
 
-/* From `size` target pixels: their polynomial's values. */
-DLR_INLINE void evaluate(const vfloat *in, vfloat *out, int size) {
+/* From the source's pixels. Each point takes the polynomial that vanishes at all the others; the weight's transform
+ * makes up for its scale. */
+DLR_INLINE void interpolate(const vfloat *in, vfloat *out, int points) {
+    if (points == 3) {
+        set_three(out, in[2], in[1]);
+        return;
+    }
+    out[0] = vanishing(in, points, -1);
+    EACH(pair, pairs_of(points))
+    set_pair(out, points, pair, vanishing(in + 2, points, pair), vanishing(in + 1, points, pair));
+    if (points % 2 == 0) out[points - 1] = vanishing(in + 1, points, -1);
+}
+
+/* From the target's pixels: their polynomial's values. */
+DLR_INLINE void evaluate(const vfloat *in, vfloat *out, int points) {
+    if (points == 3) {
+        set_three(out, in[0], in[1]);
+        return;
+    }
     out[0] = in[0];
-    EACH(pair, pairs_of(size)) {
-        float point = dlr_winograd_point(size, pair), power = 1;
+    EACH(pair, pairs_of(points)) {
+        float point = dlr_winograd_point(points, pair), power = 1;
         vfloat halves[2] = {in[0], in[1]};
-        EACH(i, size - 2) {
+        EACH(i, points - 4) {
             if (i % 2 == 0) power *= point * point;
             halves[i % 2] += power * in[i + 2];
         }
-        set_pair(out, size, pair, halves[0], halves[1]);
+        set_pair(out, points, pair, halves[0], halves[1]);
     }
-    if (size % 2 == 0) out[size + 1] = in[size - 1];
+    if (points % 2 == 0) out[points - 1] = in[points - 3];
 }
 
-/* To `size` target pixels: the transpose of evaluate(). */
-DLR_INLINE void combine(const vfloat *in, vfloat *out, int size) {
-    EACH(pair, pairs_of(size)) {
+/* To the target's pixels: the transpose of evaluate(). */
+DLR_INLINE void combine(const vfloat *in, vfloat *out, int points) {
+    if (points == 3) {
+        EACH(i, 2) out[i] = in[i] + in[i + 1];
+        return;
+    }
+    EACH(pair, pairs_of(points)) {
         vfloat halves[2] = {in[1 + 2 * pair] + in[2 + 2 * pair], in[1 + 2 * pair] - in[2 + 2 * pair]};
         float power = 1;
-        EACH(i, size) {
+        EACH(i, points - 2) {
             if (pair > 0)
                 out[i] += power * halves[i % 2];
-            else if (i == 0 || (i == size - 1 && size % 2 == 0))
-                out[i] = in[i == 0 ? 0 : size + 1] + power * halves[i % 2];
+            else if (i == 0 || (i == points - 3 && points % 2 == 0))
+                out[i] = in[i == 0 ? 0 : points - 1] + power * halves[i % 2];
             else
                 out[i] = power * halves[i % 2];
-            power *= dlr_winograd_point(size, pair);
+            power *= dlr_winograd_point(points, pair);
         }
     }
 }
@@ -95,68 +114,86 @@ typedef struct destination {
     const float *bias;
 } destination;
 
-DLR_INLINE void transform_down(const rows *from, column *to, int64_t pixels, int size, bool source) {
-    int count = source ? size + 2 : size;
+DLR_INLINE void transform_down(const rows *from, column *to, int64_t pixels, int points, bool source) {
+    int count = dlr_tile_size(points) + 2 * source;
     const float *at[DLR_MOST_POINTS];
     EACH(i, count) at[i] = from->at[i];
     for (column *end = to + pixels; to < end; to++) {
         EACH_VECTOR {
             vfloat in[DLR_MOST_POINTS], out[DLR_MOST_POINTS];
             EACH(i, count) in[i] = v_load(at[i] + lane);
-            source ? interpolate(in, out, size) : evaluate(in, out, size);
-            EACH(i, size + 2) v_store(to->point[i] + lane, out[i]);
+            source ? interpolate(in, out, points) : evaluate(in, out, points);
+            EACH(i, points) v_store(to->point[i] + lane, out[i]);
         }
         EACH(i, count) at[i] += from->step[i];
     }
 }
 
-DLR_INLINE void transform_across(const column *from, float *to, int64_t tiles, int64_t tile_stride, int points,
-                                 int size, bool source) {
+/* `height` is the number of points down a tile. */
+DLR_INLINE void transform_across(const column *from, float *to, int64_t tiles, int64_t tile_stride, int height,
+                                 int points, bool source) {
+    int size = dlr_tile_size(points);
     for (; tiles > 0; tiles--, from += size, to += tile_stride) {
-        for (int64_t row = 0; row < points; row++) EACH_VECTOR {
+        for (int64_t row = 0; row < height; row++) {
+            EACH_VECTOR {
                 vfloat in[DLR_MOST_POINTS], out[DLR_MOST_POINTS];
                 EACH(i, size + 2 * source) in[i] = v_load(from[i].point[row] + lane);
-                source ? interpolate(in, out, size) : evaluate(in, out, size);
-                EACH(i, size + 2) v_store(to + (row * (size + 2) + i) * DLR_LINE + lane, out[i]);
+                source ? interpolate(in, out, points) : evaluate(in, out, points);
+                EACH(i, points) v_store(to + (row * points + i) * DLR_LINE + lane, out[i]);
             }
+        }
     }
 }
 
-DLR_INLINE void restore_across(const float *from, column *to, int64_t tiles, int64_t tile_stride, int points,
-                               int size) {
+DLR_INLINE void restore_across(const float *from, column *to, int64_t tiles, int64_t tile_stride, int height,
+                               int points) {
+    int size = dlr_tile_size(points);
     for (; tiles > 0; tiles--, from += tile_stride, to += size) {
-        for (int64_t row = 0; row < points; row++) EACH_VECTOR {
+        for (int64_t row = 0; row < height; row++) {
+            EACH_VECTOR {
                 vfloat in[DLR_MOST_POINTS], out[DLR_MOST_TILE];
-                EACH(i, size + 2) in[i] = v_load(from + (row * (size + 2) + i) * DLR_LINE + lane);
-                combine(in, out, size);
+                EACH(i, points) in[i] = v_load(from + (row * points + i) * DLR_LINE + lane);
+                combine(in, out, points);
                 EACH(i, size) v_store(to[i].point[row] + lane, out[i]);
             }
+        }
     }
 }
 
-DLR_INLINE void restore_down(const column *from, const destination *where, int64_t pixels, int size) {
+DLR_INLINE void restore_down(const column *from, const destination *where, int64_t pixels, int points) {
     const destination to = *where;
-    for (int64_t at = 0; pixels > 0; pixels--, from++, at += to.step) EACH_VECTOR {
+    int size = dlr_tile_size(points);
+    for (int64_t at = 0; pixels > 0; pixels--, from++, at += to.step) {
+        EACH_VECTOR {
             vfloat in[DLR_MOST_POINTS], out[DLR_MOST_TILE], bias = v_load(to.bias + lane);
-            EACH(i, size + 2) in[i] = v_load(from->point[i] + lane);
-            combine(in, out, size);
+            EACH(i, points) in[i] = v_load(from->point[i] + lane);
+            combine(in, out, points);
             EACH(i, size) out[i] += bias;
             if (to.addend) EACH(i, size) out[i] += v_load(to.addend + at + lane + to.row[i]);
             if (to.relu) EACH(i, size) out[i] = v_relu(out[i]);
             if (to.gate) EACH(i, size) out[i] = v_gate(out[i], v_load(to.gate + at + lane + to.row[i]));
             EACH(i, size) v_store(to.target + at + lane + to.row[size - 1 - i], out[size - 1 - i]);
         }
+    }
 }
 
-/* Runs `call` with the constant SIZE equal to `size`. */
-#define SIZE_CASE(value, call) \
+/* Runs `call` with the constant POINTS equal to `points`. */
+#define POINTS_CASE(value, call) \
     case value: { \
-        enum { SIZE = value }; \
+        enum { POINTS = value }; \
         call; \
         break; \
     }
-#define WITH_SIZE(size, call) \
-    switch (size) { SIZE_CASE(2, call) SIZE_CASE(3, call) SIZE_CASE(4, call) SIZE_CASE(5, call) }
+#define WITH_POINTS(points, call) \
+    do { \
+        switch (points) { \
+            POINTS_CASE(3, call); \
+            POINTS_CASE(4, call); \
+            POINTS_CASE(5, call); \
+            POINTS_CASE(6, call); \
+            POINTS_CASE(7, call); \
+        } \
+    } while (0)
 
 /* ---- Runs of tiles ---- */
 
@@ -213,7 +250,7 @@ static void add_rows(const rows *from, int count, int64_t pixels, float *sums) {
 DLR_INLINE void transform(const dlr_tiled_conv *conv, const dlr_spectra *spectra, float *sums, bool source) {
     static const _Alignas(DLR_LINE_BYTES) float zeros[DLR_LINE];
     const dlr_images *images = source ? &conv->source : &conv->target;
-    int height = conv->tile[0] + (source ? 2 : 0), points = conv->tile[0] + 2;
+    int height = conv->tile[0] + (source ? 2 : 0);
     column buffer[RUN_PIXELS];
     for (run at = before_first_run(conv, spectra->tiles); next_run(conv, spectra->tiles, &at);) {
         int64_t top = at.tile[0] * conv->tile[0] - (source ? conv->padding[0] : 0);
@@ -240,8 +277,9 @@ DLR_INLINE void transform(const dlr_tiled_conv *conv, const dlr_spectra *spectra
                 pad_rows(&from, height, buffer + first, pixels, images->channels - channel);
             if (sums) add_rows(&from, height, pixels, sums + line * DLR_LINE);
             float *to = spectra->data + line * spectra->line_stride + at.done * spectra->tile_stride;
-            WITH_SIZE(conv->tile[0], transform_down(&from, buffer + first, pixels, SIZE, source))
-            WITH_SIZE(conv->tile[1], transform_across(buffer, to, at.count, spectra->tile_stride, points, SIZE, source))
+            WITH_POINTS(conv->points[0], transform_down(&from, buffer + first, pixels, POINTS, source));
+            WITH_POINTS(conv->points[1],
+                        transform_across(buffer, to, at.count, spectra->tile_stride, conv->points[0], POINTS, source));
         }
     }
 }
@@ -294,9 +332,9 @@ void dlr_restore_target(const dlr_tiled_conv *conv, const dlr_spectra *spectra) 
             if (conv->gate) to.gate = conv->gate + start + channel;
             if (conv->addend) to.addend = conv->addend + start + channel;
             const float *from = spectra->data + line * spectra->line_stride + at.done * spectra->tile_stride;
-            WITH_SIZE(conv->tile[1],
-                      restore_across(from, buffer, at.count, spectra->tile_stride, conv->tile[0] + 2, SIZE))
-            WITH_SIZE(conv->tile[0], restore_down(buffer, channels == DLR_LINE ? &to : &in_buffer, pixels, SIZE))
+            WITH_POINTS(conv->points[1],
+                        restore_across(from, buffer, at.count, spectra->tile_stride, conv->points[0], POINTS));
+            WITH_POINTS(conv->points[0], restore_down(buffer, channels == DLR_LINE ? &to : &in_buffer, pixels, POINTS));
             if (channels < DLR_LINE) finish_short_line(buffer, &to, height, pixels, channels);
         }
     }

@@ -35,7 +35,7 @@ static int64_t taps_before(dlr_span *span, int64_t bound) {
     return count;
 }
 
-static bool next_span(const dlr_axis *axis, dlr_span *span) {
+bool dlr_next_span(const dlr_axis *axis, dlr_span *span) {
     int64_t target = span->targets.first + span->targets.count * span->targets.step;
     if (target >= axis->targets) {
         target = span->targets.step ? span->targets.first % span->targets.step + 1 : target;
@@ -54,9 +54,9 @@ static bool next_span(const dlr_axis *axis, dlr_span *span) {
 }
 
 bool dlr_next_region(const dlr_axis *axes, dlr_region *region) {
-    if (region->span[0].targets.count && next_span(&axes[1], &region->span[1])) return true;
+    if (region->span[0].targets.count && dlr_next_span(&axes[1], &region->span[1])) return true;
     region->span[1] = (dlr_span){0};
-    return next_span(&axes[0], &region->span[0]) && next_span(&axes[1], &region->span[1]);
+    return dlr_next_span(&axes[0], &region->span[0]) && dlr_next_span(&axes[1], &region->span[1]);
 }
 
 void dlr_list_offsets(const dlr_lattice *lattice, int64_t first, int64_t count, dlr_offsets *list) {

@@ -40,7 +40,8 @@ typedef struct dlr_region {
     dlr_span span[2];
 } dlr_region;
 
-/* Advances `region`, which starts as zeros, and returns false after the last one. A region may have no taps. */
+/* Each advances its second argument, which starts as zeros, and returns false after the last. It may have no taps. */
+bool dlr_next_span(const dlr_axis *axis, dlr_span *span);
 bool dlr_next_region(const dlr_axis *axes, dlr_region *region);
 
 /* The offsets of one item in two arrays. */

@@ -1,8 +1,9 @@
 /* Random products on every CPU path against the reference loops, and the limits of their arguments. */
 #include "support/product_trials.h"
 
-/* Whole numbers must give exactly the reference's values, and fractions the same values on any number of threads. Most
- * runs are planned steps, in which the ReLUs and their gradients become epilogues. $DLR_TRIALS asks for more cases. */
+/* Whole numbers must give exactly the reference's values, mostly in planned steps, in which the ReLUs and their
+ * gradients become epilogues. Fractions must give the same values on any number of threads; that is in eager mode,
+ * since a band's sums follow its shares. $DLR_TRIALS asks for more cases. */
 static void check_scenario(scenario run) {
     static const char *const names[] = {"portable", "avx2", "avx512"};
     dlr_context *reference = new_context("reference"), *paths[3];
@@ -18,11 +19,11 @@ static void check_scenario(scenario run) {
         outcome expected = run_trial(reference, run, seed, true, false);
         for (int i = 0; i < path_count; i++) {
             dlr_set_threads(paths[i], 1);
-            outcome alone = run_trial(paths[i], run, seed, false, planned);
+            outcome alone = run_trial(paths[i], run, seed, false, false);
             if (seed % 2) expect_equal(expected, run_trial(paths[i], run, seed, true, planned), paths[i], seed);
             dlr_set_threads(paths[i], 2 + seed / 2 % (MAX_THREADS - 1));
             if (seed % 2 == 0) expect_equal(expected, run_trial(paths[i], run, seed, true, planned), paths[i], seed);
-            expect_equal(alone, run_trial(paths[i], run, seed, false, planned), paths[i], seed);
+            expect_equal(alone, run_trial(paths[i], run, seed, false, false), paths[i], seed);
             free(alone.values);
         }
         free(expected.values);

@@ -20,6 +20,7 @@ typedef struct dlr_operand {
 } dlr_operand;
 
 typedef struct dlr_product {
+    const struct dlr_method *method;
     dlr_tiling tiling;
     dlr_axis axes[2];
     int64_t images, channels, columns; /* the last two count one group's */
@@ -34,32 +35,24 @@ typedef struct dlr_product {
     const float *gate, *addend;
 } dlr_product;
 
-/* Workspace sizes are in bytes, and do not depend on the addresses. */
-#define dlr_forward_workspace DLR_ON_PATH(dlr_forward_workspace)
-size_t dlr_forward_workspace(const dlr_product *product, int threads);
-#define dlr_run_forward DLR_ON_PATH(dlr_run_forward)
-void dlr_run_forward(const dlr_product *product, dlr_cpu_job *job);
-#define dlr_gradient_workspace DLR_ON_PATH(dlr_gradient_workspace)
-size_t dlr_gradient_workspace(const dlr_product *product, int threads);
-#define dlr_run_gradient DLR_ON_PATH(dlr_run_gradient)
-void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job);
+/* A way to compute a product's target or its weight's gradient; the functions are those of routine.h and stages.h. A
+ * part is the whole product with other addresses and fewer images. */
+typedef struct dlr_method {
+    size_t (*workspace)(const dlr_product *product, int threads);
+    void (*run)(const dlr_product *product, dlr_cpu_job *job);
+    bool (*needs)(const dlr_product *whole, dlr_stage_needs *needs);
+    void (*begin)(const dlr_product *whole, void *shared);
+    void (*run_part)(const dlr_product *part, const dlr_stage_memory *memory);
+    void (*end)(const dlr_product *whole, void *sums);
+} dlr_method;
 
-/* The same in stages; see stages.h. A part is the whole product with other addresses and fewer images. */
-#define dlr_forward_needs DLR_ON_PATH(dlr_forward_needs)
-bool dlr_forward_needs(const dlr_product *whole, dlr_stage_needs *needs);
-#define dlr_begin_forward DLR_ON_PATH(dlr_begin_forward)
-void dlr_begin_forward(const dlr_product *whole, void *shared);
-#define dlr_run_forward_part DLR_ON_PATH(dlr_run_forward_part)
-void dlr_run_forward_part(const dlr_product *part, const void *shared);
-#define dlr_gradient_needs DLR_ON_PATH(dlr_gradient_needs)
-dlr_stage_needs dlr_gradient_needs(const dlr_product *whole);
-/* Returns the end of the sums that it uses, as does the next. */
-#define dlr_add_gradient_part DLR_ON_PATH(dlr_add_gradient_part)
-void *dlr_add_gradient_part(const dlr_product *part, void *sums, void *scratch);
-#define dlr_end_gradient DLR_ON_PATH(dlr_end_gradient)
-void *dlr_end_gradient(const dlr_product *whole, void *sums);
+#define dlr_tiled_forward DLR_ON_PATH(dlr_tiled_forward)
+#define dlr_tiled_gradient DLR_ON_PATH(dlr_tiled_gradient)
+#define dlr_samplewise_forward DLR_ON_PATH(dlr_samplewise_forward)
+#define dlr_samplewise_gradient DLR_ON_PATH(dlr_samplewise_gradient)
+extern const dlr_method dlr_tiled_forward, dlr_tiled_gradient, dlr_samplewise_forward, dlr_samplewise_gradient;
 
-/* What both routines use. */
+/* What the methods use. */
 
 /* A copy of the source in strips. Where a tile's rows are adjacent in the source and its steps far apart, it would use
  * a fraction of each cache line, from few cache sets and many pages; in the copy it reads in order. */
@@ -95,6 +88,21 @@ static inline int64_t dlr_tap_count(const dlr_product *product) {
 
 static inline int64_t dlr_pixel_count(const dlr_product *product) {
     return product->images * product->axes[0].targets * product->axes[1].targets;
+}
+
+/* How many terms a sum has, roughly, without those of the padding and those between a transposed stride's pixels. */
+static inline double dlr_mean_terms(const dlr_product *product) {
+    double terms = (double)dlr_tap_count(product) * (double)product->channels;
+    for (const dlr_axis *axis = product->axes; axis < product->axes + 2; axis++)
+        if (axis->sources < axis->targets) terms *= (double)axis->sources / (double)axis->targets;
+    return terms;
+}
+
+/* The fewest images, as a power of 2, that have `pixels` pixels. */
+static inline int64_t dlr_images_with(const dlr_product *product, int64_t pixels) {
+    int64_t images = 1;
+    while (images * product->axes[0].targets * product->axes[1].targets < pixels) images *= 2;
+    return images;
 }
 
 /* Whether every image is one pixel, joined to one pixel by one tap. */

@@ -285,12 +285,12 @@ static void run_task(void *argument, int64_t task, int thread) {
     }
 }
 
-size_t dlr_forward_workspace(const dlr_product *product, int threads) {
+static size_t workspace(const dlr_product *product, int threads) {
     forward_plan plan = plan_forward(product, threads);
     return plan.copy.bytes + (plan.strips_bytes + plan.table_bytes) * (size_t)threads;
 }
 
-void dlr_run_forward(const dlr_product *product, dlr_cpu_job *job) {
+static void run(const dlr_product *product, dlr_cpu_job *job) {
     forward_plan plan = plan_forward(product, job->threads);
     dlr_copy_source(&plan.copy, job);
     plan.workspace = (char *)job->workspace + plan.copy.bytes;
@@ -318,11 +318,12 @@ static bool lay_out(const dlr_product *product, packed_weight *packed) {
     return bytes <= MOST_TABLE_BYTES && !plan->in_place && !plan->copy.lanes;
 }
 
-bool dlr_forward_needs(const dlr_product *whole, dlr_stage_needs *needs) {
+static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
     packed_weight packed;
     if (!lay_out(whole, &packed)) return false;
     weight_block end = {.group = dlr_group_count(whole)};
     *needs = (dlr_stage_needs){.shared_bytes = packed_offset(&packed, whole, &end)};
+    needs->samples = dlr_images_with(whole, needs->shared_bytes > PACKED_FLOATS * sizeof(float) ? 64 : 16);
     return true;
 }
 
@@ -333,7 +334,7 @@ static void list_regions(const forward_plan *plan, int64_t channels, char *memor
     }
 }
 
-void dlr_begin_forward(const dlr_product *whole, void *shared) {
+static void begin(const dlr_product *whole, void *shared) {
     packed_weight *packed = shared;
     lay_out(whole, packed);
     forward_plan plan = packed->plan;
@@ -346,10 +347,12 @@ void dlr_begin_forward(const dlr_product *whole, void *shared) {
             pack_weight(&plan, &at, (float *)((char *)shared + packed_offset(packed, whole, &at)));
 }
 
-void dlr_run_forward_part(const dlr_product *part, const void *shared) {
-    const packed_weight *packed = shared;
+static void run_part(const dlr_product *part, const dlr_stage_memory *memory) {
+    const packed_weight *packed = memory->shared;
     forward_plan plan = packed->plan;
     plan.product = part;
     plan.packed = packed;
     for (int64_t task = 0; task < task_count(&plan); task++) run_task(&plan, task, 0);
 }
+
+const dlr_method dlr_tiled_forward = {workspace, run, stage_needs, begin, run_part};

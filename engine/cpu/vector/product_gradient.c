@@ -11,6 +11,7 @@ enum {
     MAX_ROWS = 600,  /* by MAX_COLUMNS: a block, which stays in the second-level cache */
     MAX_COLUMNS = 128,
     WANTED_TASKS = 32,
+    FEW_SUMS_BYTES = 32 << 10,
     LEAST_SLICE = 512 /* pixels */
 };
 
@@ -318,12 +319,12 @@ static size_t bytes_of_blocks(const gradient_plan *plan, int threads) {
     return (size_t)(plan->slices > 1 ? plan->slices * plan->blocks : threads) * plan->block_bytes;
 }
 
-size_t dlr_gradient_workspace(const dlr_product *product, int threads) {
+static size_t workspace(const dlr_product *product, int threads) {
     gradient_plan plan = plan_gradient(product, threads, false);
     return plan.copy.bytes + bytes_of_blocks(&plan, threads) + (size_t)threads * plan.thread_bytes;
 }
 
-void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
+static void run(const dlr_product *product, dlr_cpu_job *job) {
     gradient_plan plan = plan_gradient(product, job->threads, false);
     dlr_copy_source(&plan.copy, job);
     plan.blocks_memory = (char *)job->workspace + plan.copy.bytes;
@@ -337,29 +338,32 @@ void dlr_run_gradient(const dlr_product *product, dlr_cpu_job *job) {
 
 /* ---- In stages: the sums are all blocks, which are cut without regard to the number of images ---- */
 
-dlr_stage_needs dlr_gradient_needs(const dlr_product *whole) {
+/* Each share has sums of its own to clear and add up, which pays only if they are few or many pixels go into them. */
+static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
     gradient_plan plan = plan_gradient(whole, 1, true);
-    return (dlr_stage_needs){.sums_bytes = (size_t)plan.blocks * plan.block_bytes, .scratch_bytes = plan.thread_bytes};
+    *needs =
+        (dlr_stage_needs){0, (size_t)plan.blocks * plan.block_bytes, plan.thread_bytes, dlr_images_with(whole, 64)};
+    return needs->sums_bytes <= FEW_SUMS_BYTES || dlr_pixel_count(whole) >= LEAST_SLICE;
 }
 
-void *dlr_add_gradient_part(const dlr_product *part, void *sums, void *scratch) {
+static void run_part(const dlr_product *part, const dlr_stage_memory *memory) {
     gradient_plan plan = plan_gradient(part, 1, true);
-    plan.blocks_memory = sums;
+    plan.blocks_memory = memory->sums;
     for (int64_t block = 0; block < plan.blocks; block++) {
         gradient_task task = start_task(&plan, block, block_memory(&plan, block));
-        give_scratch(&task, scratch);
+        give_scratch(&task, memory->scratch);
         for (dlr_region region = {0}; dlr_next_region(part->axes, &region);)
             add_pixels(&task, &region, 0, pixels_in(part, &region));
     }
-    return block_memory(&plan, plan.blocks);
 }
 
-void *dlr_end_gradient(const dlr_product *whole, void *sums) {
+static void write_sums(const dlr_product *whole, void *sums) {
     gradient_plan plan = plan_gradient(whole, 1, true);
     plan.blocks_memory = sums;
     for (int64_t block = 0; block < plan.blocks; block++) {
         gradient_task task = start_task(&plan, block, block_memory(&plan, block));
         write_block(&task);
     }
-    return block_memory(&plan, plan.blocks);
 }
+
+const dlr_method dlr_tiled_gradient = {workspace, run, stage_needs, NULL, run_part, write_sums};

@@ -1,21 +1,29 @@
-/* Puts float32 matrix products and convolutions as the problem of product.h, and picks their tiling. */
-#include "cpu/vector/product.h"
+/* Puts float32 matrix products and convolutions as the problem of product.h, and picks their method and tiling. */
+#include "cpu/vector/samplewise.h"
 
 /* More taps than this would need a workspace out of all proportion, and can only come from a broadcast weight. */
 #define MAX_TAPS ((int64_t)1 << 26)
 
-/* A weight stays in the second-level cache up to the first size. Past the second, reading it again for each part
- * costs more than stages save. */
-enum { CACHED_BYTES = 256 << 10, LARGE_BYTES = 4 << 20 };
+/* Reading a larger weight again for each part costs more than stages save. */
+enum { MOST_STAGED_BYTES = 4 << 20 };
 
 static const dlr_axis one_pixel = {.targets = 1, .sources = 1, .taps = 1, .stride = 1, .dilation = 1};
 
-/* Compares the cycles per pixel. Dot products waste no lanes on missing columns, but must add up each vector. */
+/* The cycles for each pixel and group, roughly. Dot products waste no lanes on missing columns, but must add up each
+ * vector. */
+static double dot_cycles(const dlr_product *product) {
+    double taps = dlr_mean_terms(product) / (double)product->channels;
+    return (double)product->columns * (0.7 * taps * (double)dlr_ceil_div(product->channels, DLR_LANES) + 4);
+}
+
+static double outer_cycles(const dlr_product *product) {
+    int64_t strips = dlr_ceil_div(product->columns, DLR_LANES);
+    return (double)strips * (dlr_mean_terms(product) * (strips > 1 ? 0.53 : 0.7) + 3) +
+           (product->columns % DLR_LANES ? 4 : 0);
+}
+
 static bool suits_dots(const dlr_product *product) {
-    if (product->source.channel != 1 || product->columns >= DLR_LANES) return false;
-    double taps = (double)dlr_tap_count(product);
-    double dots = (double)product->columns * (0.7 * taps * (double)dlr_ceil_div(product->channels, DLR_LANES) + 4);
-    return dots < 0.6 * taps * (double)product->channels + 3;
+    return product->source.channel == 1 && product->columns < DLR_LANES && dot_cycles(product) < outer_cycles(product);
 }
 
 static void set_epilogue(dlr_product *product, const dlr_instr *instr) {
@@ -34,7 +42,8 @@ static bool has_float32_values(const dlr_instr *instr) {
 static dlr_product matrix_product(const dlr_instr *instr, bool swapped) {
     const dlr_view *a = instr->in[swapped], *b = instr->in[!swapped], *bias = instr->in[2], *out = instr->out[0];
     int rows = out->ndim - 2 + swapped, columns = out->ndim - 1 - swapped;
-    dlr_product product = {.axes = {one_pixel, one_pixel},
+    dlr_product product = {.method = &dlr_tiled_forward,
+                           .axes = {one_pixel, one_pixel},
                            .images = out->shape[rows],
                            .channels = a->shape[columns],
                            .columns = out->shape[columns],
@@ -95,6 +104,7 @@ static dlr_product image_product(const dlr_instr *instr, const dlr_view *const v
     int64_t groups = instr->attr[DLR_CONV_GROUPS], channels = source.shape[1] / groups,
             columns = target.shape[1] / groups;
     dlr_product product = {
+        .method = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? &dlr_tiled_gradient : &dlr_tiled_forward,
         .images = source.shape[0],
         .channels = channels,
         .columns = columns,
@@ -117,170 +127,162 @@ static dlr_product image_product(const dlr_instr *instr, const dlr_view *const v
         product.weight.axis[axis] = weight.stride[2 + axis];
         product.target.axis[axis] = target.stride[2 + axis];
     }
-    if (groups > 1 && channels == 1 && columns == 1 && source.stride[1] == 1) { /* the groups become the columns */
-        product.tiling = DLR_TILING_LANEWISE;
-        product.columns = groups;
-        product.group_dims = 0;
-        product.source.column = 1;
-        product.weight.column = weight.stride[0];
-    }
     return product;
+}
+
+/* A depthwise convolution's groups become its columns. Returns false for any other. */
+static bool make_lanewise(dlr_product *product) {
+    if (product->groups[0] == 1 || product->channels > 1 || product->columns > 1 || product->source.channel != 1)
+        return false;
+    product->tiling = DLR_TILING_LANEWISE;
+    product->columns = product->groups[0];
+    product->group_dims = 0;
+    product->source.column = 1;
+    product->weight.column = product->weight.group[0];
+    return true;
+}
+
+static bool suits_samples(const dlr_product *product, bool gradient, double other_cycles) {
+    return dlr_samplewise_cycles(product, gradient) < 0.9 * other_cycles;
 }
 
 static dlr_product conv_product(const dlr_instr *instr) {
     const dlr_view *views[] = {instr->in[0], instr->in[1], instr->out[0]};
-    dlr_product product = image_product(instr, views, instr->in[2], instr->kernel == DLR_KERNEL_CONV_DATA);
-    set_epilogue(&product, instr);
-    if (product.tiling == DLR_TILING_OUTER && suits_dots(&product)) product.tiling = DLR_TILING_DOT;
-    return product;
+    dlr_product plain = image_product(instr, views, instr->in[2], instr->kernel == DLR_KERNEL_CONV_DATA);
+    set_epilogue(&plain, instr);
+    dlr_product tiled = plain;
+    if (!make_lanewise(&tiled) && suits_dots(&tiled)) tiled.tiling = DLR_TILING_DOT;
+    double each = tiled.tiling == DLR_TILING_DOT ? dot_cycles(&tiled) : outer_cycles(&tiled);
+    plain.method = &dlr_samplewise_forward;
+    return suits_samples(&plain, false, each * (double)dlr_pixel_count(&tiled) * (double)dlr_group_count(&tiled))
+               ? plain
+               : tiled;
 }
-
-/* ---- The routine for both ---- */
-
-static dlr_product forward_product(const dlr_instr *instr) {
-    return instr->kernel == DLR_KERNEL_MATMUL ? matmul_product(instr) : conv_product(instr);
-}
-
-static bool accepts_forward(const dlr_instr *instr) {
-    if (!has_float32_values(instr)) return false;
-    dlr_product product = forward_product(instr);
-    return can_run_forward(&product) && dlr_tap_count(&product) <= MAX_TAPS;
-}
-
-static size_t forward_workspace(const dlr_instr *instr, int threads) {
-    dlr_product product = forward_product(instr);
-    return dlr_forward_workspace(&product, threads);
-}
-
-static void run_forward(const dlr_instr *instr, dlr_cpu_job *job) {
-    dlr_product product = forward_product(instr);
-    dlr_run_forward(&product, job);
-}
-
-/* In stages the weight is always the right-hand factor. */
-static dlr_product staged_product(const dlr_instr *instr) {
-    return instr->kernel == DLR_KERNEL_MATMUL ? matrix_product(instr, false) : conv_product(instr);
-}
-
-/* The fewest samples, as a power of 2, that have about `pixels` pixels. */
-static int64_t samples_with(const dlr_instr *whole, const dlr_product *product, int64_t pixels) {
-    int64_t samples = 1, each = dlr_pixel_count(product) / whole->in[0]->shape[0];
-    while (samples * each < pixels) samples *= 2;
-    return samples;
-}
-
-static bool forward_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
-    dlr_product product = forward_product(whole);
-    bool one_weight = whole->kernel != DLR_KERNEL_MATMUL || (product.group_dims == 0 && !product.bias_by_row);
-    if (!one_weight || !dlr_forward_needs(&product, needs)) return false;
-    needs->samples = samples_with(whole, &product, needs->shared_bytes > CACHED_BYTES ? 64 : 16);
-    return needs->shared_bytes <= LARGE_BYTES || samples >= whole->in[0]->shape[0];
-}
-
-static void begin_forward(const dlr_instr *whole, void *shared) {
-    dlr_product product = staged_product(whole);
-    dlr_begin_forward(&product, shared);
-}
-
-static void run_forward_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
-    (void)whole;
-    dlr_product product = staged_product(part);
-    dlr_run_forward_part(&product, memory->shared);
-}
-
-static const dlr_stages forward_stages = {forward_needs, begin_forward, run_forward_part};
 
 /* ---- Weight gradients ---- */
 
-/* Cycles for one group, roughly: reading the source, packing the target, the tiles, and writing the weight. */
-static double gradient_cost(const dlr_product *product) {
-    double terms = (double)dlr_tap_count(product) * (double)product->channels, rows = terms;
-    if (product->axes[0].transposed) rows /= (double)(product->axes[0].stride * product->axes[1].stride);
+/* Cycles, roughly: reading the source, packing the target, the tiles, and writing the weight. */
+static double gradient_cycles(const dlr_product *product) {
+    double terms = (double)dlr_tap_count(product) * (double)product->channels, rows = dlr_mean_terms(product);
     double strips = (double)dlr_ceil_div(product->columns, DLR_LANES);
-    double per_pixel = (product->target.column == 1 ? 3 : DLR_LANES) + rows * (strips > 1 ? 0.5 : 0.6);
+    double per_pixel = (product->target.column == 1 ? 3 : DLR_LANES) + rows * (strips > 1 ? 0.55 : 0.75);
     double reading = (double)dlr_ceil_div(product->channels, DLR_LANES) * (double)product->images *
                      (double)product->axes[0].sources * (double)product->axes[1].sources * 2;
-    return reading +
-           strips * ((double)dlr_pixel_count(product) * per_pixel + terms * (product->weight.column == 1 ? 1 : 4));
+    return (double)dlr_group_count(product) * (reading + strips * ((double)dlr_pixel_count(product) * per_pixel +
+                                                                   terms * (product->weight.column == 1 ? 1 : 4)));
 }
 
-/* The vectors may run along the channels of y or of x. The bias is the sum of y, so with x it takes a second product,
- * which has no channels. Returns the number of products. */
+/* The vectors may run along the channels of y or of x, or along the samples. The bias is the sum of y, so with x it
+ * takes a second product, which has no channels. Returns the number of products. */
 static int gradient_products(const dlr_instr *instr, dlr_product products[2]) {
     const dlr_view *x = instr->in[0], *y = instr->in[1], *weight = instr->out[0], *bias = instr->out[1];
-    dlr_product along_y = image_product(instr, (const dlr_view *[]){x, weight, y}, bias, false);
-    dlr_product along_x = image_product(instr, (const dlr_view *[]){y, weight, x}, NULL, true);
-    dlr_product sums = along_y;
-    sums.channels = 0;
-    products[0] = along_y;
-    if (along_y.tiling == DLR_TILING_LANEWISE ||
-        gradient_cost(&along_y) <= gradient_cost(&along_x) + (bias ? gradient_cost(&sums) : 0))
-        return 1;
-    products[0] = along_x;
-    products[1] = sums;
-    return bias ? 2 : 1;
+    dlr_product plain = image_product(instr, (const dlr_view *[]){x, weight, y}, bias, false);
+    products[0] = products[1] = plain;
+    bool lanewise = make_lanewise(&products[0]);
+    double cycles = gradient_cycles(&products[0]);
+    int count = 1;
+    if (!lanewise) {
+        dlr_product along_x = image_product(instr, (const dlr_view *[]){y, weight, x}, NULL, true);
+        products[1].channels = 0;
+        double other = gradient_cycles(&along_x) + (bias ? gradient_cycles(&products[1]) : 0);
+        if (other < cycles) {
+            products[0] = along_x;
+            cycles = other;
+            count += bias != NULL;
+        }
+    }
+    if (!suits_samples(&plain, true, cycles)) return count;
+    products[0] = plain;
+    products[0].method = &dlr_samplewise_gradient;
+    return 1;
 }
 
-static bool accepts_conv_weight(const dlr_instr *instr) {
-    dlr_view weight = dlr_with_four_dims(instr->out[0]);
-    return has_float32_values(instr) && weight.shape[2] * weight.shape[3] <= MAX_TAPS;
+/* ---- The routine ---- */
+
+/* Returns their number. */
+static int products_of(const dlr_instr *instr, dlr_product products[2]) {
+    if (instr->kernel == DLR_KERNEL_CONV_WEIGHT) return gradient_products(instr, products);
+    products[0] = instr->kernel == DLR_KERNEL_MATMUL ? matmul_product(instr) : conv_product(instr);
+    return 1;
 }
 
-static size_t conv_weight_workspace(const dlr_instr *instr, int threads) {
+static bool accepts(const dlr_instr *instr) {
+    if (!has_float32_values(instr)) return false;
+    dlr_product products[2];
+    products_of(instr, products);
+    return dlr_tap_count(products) <= MAX_TAPS && (products->method != &dlr_tiled_forward || can_run_forward(products));
+}
+
+static size_t workspace(const dlr_instr *instr, int threads) {
     dlr_product products[2];
     size_t most = 0;
-    for (int i = 0, count = gradient_products(instr, products); i < count; i++) {
-        size_t bytes = dlr_gradient_workspace(&products[i], threads);
+    for (int i = 0, count = products_of(instr, products); i < count; i++) {
+        size_t bytes = products[i].method->workspace(&products[i], threads);
         if (bytes > most) most = bytes;
     }
     return most;
 }
 
-static void run_conv_weight(const dlr_instr *instr, dlr_cpu_job *job) {
+static void run(const dlr_instr *instr, dlr_cpu_job *job) {
     dlr_product products[2];
-    for (int i = 0, count = gradient_products(instr, products); i < count; i++) dlr_run_gradient(&products[i], job);
+    for (int i = 0, count = products_of(instr, products); i < count; i++) products[i].method->run(&products[i], job);
 }
 
-/* Each share has sums of its own to clear and add up, which pays only if they are few or many pixels go into them. */
-static bool conv_weight_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
-    (void)samples;
+static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
     dlr_product products[2];
-    int count = gradient_products(whole, products);
-    *needs = (dlr_stage_needs){.samples = samples_with(whole, products, 64)};
-    for (int i = 0; i < count; i++) {
-        dlr_stage_needs own = dlr_gradient_needs(&products[i]);
-        needs->sums_bytes += own.sums_bytes;
-        if (own.scratch_bytes > needs->scratch_bytes) needs->scratch_bytes = own.scratch_bytes;
+    int count = products_of(whole, products);
+    if (whole->kernel == DLR_KERNEL_MATMUL && (products->group_dims > 0 || products->bias_by_row)) return false;
+    dlr_stage_needs second = {0};
+    if (!products->method->needs(products, needs) || (count > 1 && !products->method->needs(products + 1, &second)))
+        return false;
+    needs->sums_bytes += second.sums_bytes;
+    if (second.scratch_bytes > needs->scratch_bytes) needs->scratch_bytes = second.scratch_bytes;
+    int64_t all = whole->in[0]->shape[0];
+    needs->samples = dlr_ceil_div(needs->samples, products->images / all);
+    return needs->shared_bytes + needs->sums_bytes <= MOST_STAGED_BYTES || samples >= all;
+}
+
+static void begin(const dlr_instr *whole, void *shared) {
+    dlr_product products[2];
+    products_of(whole, products);
+    products->method->begin(products, shared);
+}
+
+/* The sums of a second product follow those of the first. */
+static void *sums_of(const dlr_product *products, int i, void *sums) {
+    dlr_stage_needs first = {0};
+    if (i > 0) products->method->needs(products, &first);
+    return i > 0 ? (char *)sums + first.sums_bytes : sums;
+}
+
+static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
+    dlr_product products[2];
+    bool gradient = whole->kernel == DLR_KERNEL_CONV_WEIGHT;
+    for (int i = 0, count = products_of(whole, products); i < count; i++) {
+        dlr_product *product = &products[i];
+        bool along_x = gradient && product->axes[0].transposed;
+        product->source.data = part->in[along_x]->data;
+        product->target.data = (gradient ? part->in[!along_x] : part->out[0])->data;
+        product->images = product->images / whole->in[0]->shape[0] * part->in[0]->shape[0];
+        set_epilogue(product, part);
+        dlr_stage_memory own = *memory;
+        own.sums = sums_of(products, i, memory->sums);
+        product->method->run_part(product, &own);
     }
-    return needs->sums_bytes <= (dlr_pixel_count(products) < 512 ? CACHED_BYTES / 8 : LARGE_BYTES);
 }
 
-static void run_conv_weight_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
-    dlr_product products[2];
-    void *sums = memory->sums;
-    for (int i = 0, count = gradient_products(whole, products); i < count; i++) {
-        bool along_x = products[i].axes[0].transposed;
-        products[i].source.data = part->in[along_x]->data;
-        products[i].target.data = part->in[!along_x]->data;
-        products[i].images = part->in[0]->shape[0];
-        sums = dlr_add_gradient_part(&products[i], sums, memory->scratch);
-    }
-}
-
-static void end_conv_weight(const dlr_instr *whole, const void *shared, void *sums) {
+static void end(const dlr_instr *whole, const void *shared, void *sums) {
     (void)shared;
     dlr_product products[2];
-    for (int i = 0, count = gradient_products(whole, products); i < count; i++)
-        sums = dlr_end_gradient(&products[i], sums);
+    for (int i = 0, count = products_of(whole, products); i < count; i++)
+        products[i].method->end(&products[i], sums_of(products, i, sums));
 }
 
-static const dlr_stages conv_weight_stages = {conv_weight_needs, NULL, run_conv_weight_part, end_conv_weight};
-
-#define FORWARD \
-    run_forward, accepts_forward, forward_workspace, DLR_THEN_RELU | DLR_THEN_GATE | DLR_THEN_ADD, &forward_stages
-DLR_ROUTINES(products) = {
-    {DLR_KERNEL_MATMUL, FORWARD},
-    {DLR_KERNEL_CONV, FORWARD},
-    {DLR_KERNEL_CONV_DATA, FORWARD},
-    {DLR_KERNEL_CONV_WEIGHT, run_conv_weight, accepts_conv_weight, conv_weight_workspace, 0, &conv_weight_stages},
-    {0}};
+enum { EPILOGUES = DLR_THEN_RELU | DLR_THEN_GATE | DLR_THEN_ADD };
+static const dlr_stages forward_stages = {stage_needs, begin, run_part},
+                        gradient_stages = {stage_needs, NULL, run_part, end};
+DLR_ROUTINES(products) = {{DLR_KERNEL_MATMUL, run, accepts, workspace, EPILOGUES, &forward_stages},
+                          {DLR_KERNEL_CONV, run, accepts, workspace, EPILOGUES, &forward_stages},
+                          {DLR_KERNEL_CONV_DATA, run, accepts, workspace, EPILOGUES, &forward_stages},
+                          {DLR_KERNEL_CONV_WEIGHT, run, accepts, workspace, 0, &gradient_stages},
+                          {0}};

@@ -16,9 +16,6 @@ enum { SHORT_STEPS = 3 };
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
 
-/* Hides how a pointer was computed. Otherwise the compiler adds up its parts again in the inner loop. */
-#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
-
 /* The columns that a run of tiles covers. */
 typedef struct panel {
     const dlr_block *block;
@@ -47,10 +44,7 @@ static __attribute__((noinline)) void finish_partial(const panel *at, const dlr_
         int64_t offset = row[i].other + strip * DLR_LANES;
         vfloat value = sums[i];
         if (block->accumulate) value += v_load_some(at->result + offset, lanes);
-        if (block->epilogue & DLR_THEN_ADD) value += v_load_some(at->addend + offset, lanes);
-        if (block->epilogue & DLR_THEN_RELU) value = v_relu(value);
-        if (block->epilogue & DLR_THEN_GATE) value = v_gate(value, v_load_some(at->gate + offset, lanes));
-        v_store_some(at->result + offset, value, lanes);
+        dlr_finish_vector(value, block->epilogue, at->result, at->addend, at->gate, offset, lanes);
     }
 }
 
@@ -116,13 +110,13 @@ DLR_INLINE void outer_tile(const panel *at, const dlr_offsets *row, int rows, in
     vfloat sums[MAX_ROWS][MAX_STRIPS];
     EACH_ROW {
         in.source[i] = at->source + row[i].source;
-        OPAQUE(in.source[i]);
+        DLR_OPAQUE(in.source[i]);
         EACH_STRIP sums[i][s] = at->bias[s];
         if (advance) __builtin_prefetch(at->result + row[i].other + DLR_LANES);
     }
     EACH_STRIP {
         in.strip[s] = at->strips + s * block->strip_size;
-        OPAQUE(in.strip[s]);
+        DLR_OPAQUE(in.strip[s]);
     }
     const dlr_offsets *step = block->steps;
     for (const dlr_offsets *end = step + (advance ? block->regular_steps : 0); step < end; step += DLR_STEP_RUN) {
@@ -130,17 +124,17 @@ DLR_INLINE void outer_tile(const panel *at, const dlr_offsets *row, int rows, in
         tile_inputs run = in;
         EACH_STRIP {
             run.strip[s] += step->other;
-            OPAQUE(run.strip[s]);
+            DLR_OPAQUE(run.strip[s]);
         }
         DLR_UNROLLED for (int k = 0; k < DLR_STEP_RUN; k++) {
-            OPAQUE(in_source);
+            DLR_OPAQUE(in_source);
             outer_step(&run, in_source, k * DLR_LANES, sums, rows, strips);
             EACH_ROW run.source[i] += advance;
         }
     }
     for (const dlr_offsets *end = block->steps + block->step_count; step < end; step++)
         outer_step(&in, step->source, step->other, sums, rows, strips);
-    OPAQUE(row);
+    DLR_OPAQUE(row);
     finish(at, row, sums, rows, strips);
 }
 
@@ -150,7 +144,7 @@ DLR_INLINE void lanewise_tile(const panel *at, const dlr_offsets *row, int rows,
     vfloat sums[MAX_ROWS][MAX_STRIPS];
     EACH_ROW {
         source[i] = at->source + row[i].source;
-        OPAQUE(source[i]);
+        DLR_OPAQUE(source[i]);
         sums[i][0] = at->bias[0];
     }
     for (const dlr_offsets *step = block->steps, *end = step + block->step_count; step < end; step++) {
@@ -266,13 +260,7 @@ DLR_INLINE void short_sum(const dlr_block *block, const float *const *strip, con
     vfloat sum = block->bias ? load_lanes(block->bias + column, partial, lanes) : (vfloat){0};
     DLR_UNROLLED for (int k = 0; k < steps; k++) sum = v_multiply_add(sum, values[k], v_load(strip[k] + in_strips));
     if (block->accumulate) sum += load_lanes(block->result + offset, partial, lanes);
-    if (block->epilogue & DLR_THEN_ADD) sum += load_lanes(block->addend + offset, partial, lanes);
-    if (block->epilogue & DLR_THEN_RELU) sum = v_relu(sum);
-    if (block->epilogue & DLR_THEN_GATE) sum = v_gate(sum, load_lanes(block->gate + offset, partial, lanes));
-    if (partial)
-        v_store_some(block->result + offset, sum, lanes);
-    else
-        v_store(block->result + offset, sum);
+    dlr_finish_vector(sum, block->epilogue, block->result, block->addend, block->gate, offset, lanes);
 }
 
 /* With very few steps the time goes into writing the result, which is fastest row by row. */
@@ -345,7 +333,7 @@ DLR_INLINE void dot_tiles(const dlr_block *block, int64_t column, int rows, int 
         vfloat sums[MAX_ROWS][MAX_STRIPS];
         EACH_ROW {
             source[i] = block->source + row[dlr_min64(i, count - 1)].source;
-            OPAQUE(source[i]);
+            DLR_OPAQUE(source[i]);
             EACH_STRIP sums[i][s] = (vfloat){0};
         }
         dot_steps(block, source, block->strips + column * block->strip_size, sums, rows, strips, false);

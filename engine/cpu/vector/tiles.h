@@ -70,6 +70,23 @@ static inline dlr_lookahead dlr_what_follows(const float *matrix, const dlr_offs
 #define dlr_multiply_block DLR_ON_PATH(dlr_multiply_block)
 void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block);
 
+/* Applies an epilogue, and stores the first `lanes`. */
+DLR_INLINE void dlr_finish_vector(vfloat value, unsigned epilogue, float *result, const float *addend,
+                                  const float *gate, int64_t offset, int64_t lanes) {
+    bool full = lanes == DLR_LANES;
+    if (epilogue & DLR_THEN_ADD) value += full ? v_load(addend + offset) : v_load_some(addend + offset, lanes);
+    if (epilogue & DLR_THEN_RELU) value = v_relu(value);
+    if (epilogue & DLR_THEN_GATE)
+        value = v_gate(value, full ? v_load(gate + offset) : v_load_some(gate + offset, lanes));
+    if (full)
+        v_store(result + offset, value);
+    else
+        v_store_some(result + offset, value, lanes);
+}
+
+/* Hides how a pointer or an index was computed. Otherwise the compiler adds up its parts again in the inner loop. */
+#define DLR_OPAQUE(value) __asm__("" : "+r"(value))
+
 /* The floats of a strip. The number of vectors is odd, so that strips start on different cache sets. */
 static inline int64_t dlr_strip_size(int64_t steps) { return (steps | 1) * DLR_LANES; }
 

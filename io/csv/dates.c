@@ -40,6 +40,13 @@ static char take_separator(dlr_cell *cell) {
     return cell->at > start ? *start : 0;
 }
 
+/* As in a spreadsheet's long dates. */
+static void skip_weekday(dlr_cell *cell) {
+    if (dlr_cell_skip_any(cell, DLR_WORDS("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday",
+                                          "mon", "tue", "wed", "thu", "fri", "sat", "sun")))
+        take_separator(cell);
+}
+
 bool dlr_day_start(int year, int month, int day, double *seconds) {
     static const int days_before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
     enum { DAYS_TO_1970 = 719162 };
@@ -102,6 +109,7 @@ bool dlr_read_date(dlr_cell cell, dlr_readings *readings) {
     field a, b, c;
     double clock = 0;
     readings->ways = 0;
+    if (!dlr_cell_at_digit(cell)) skip_weekday(&cell);
     if (!take_field(&cell, &a)) return false;
     char first = take_separator(&cell);
     if (!first || !take_field(&cell, &b)) return false;

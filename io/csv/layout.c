@@ -167,6 +167,12 @@ static bool refuse_without_data(dlr_csv_table *table) {
     if (!first.number) return dlr_file_fail(table->ctx, table->file, "is empty, but for blank rows");
     dlr_cell line = {first.start.at, first.start.at};
     while (line.end < cursor.end && *line.end != '\n' && *line.end != '\r') line.end++;
+    if (taken > 2 && first.count == 1 && *line.at == '"' && memchr(line.at, cursor.delimiter, dlr_cell_length(line))) {
+        return dlr_file_fail(table->ctx, table->file,
+                             "has whole rows in quotes, such as %s, as a spreadsheet saves rows that it took for one "
+                             "cell; remove the quotes, or import the original with its delimiter",
+                             dlr_csv_show(line).text);
+    }
     return dlr_file_fail(table->ctx, table->file, "seems to be text, but has no row of numbers %s '%s'",
                          taken == 2 ? "below" : "in CSV form; it starts with", dlr_csv_show(line).text);
 }
@@ -190,6 +196,7 @@ bool dlr_csv_find_layout(dlr_csv_table *table) {
         table->body = table->header.start;
         dlr_csv_next_row(table, &table->body, &row);
         if (row.fault) return refuse_fault(table, &row);
+        if (!has_data(&row)) table->header_line = dlr_csv_line(&row, &table->body);
     } else if (table->options.header == 0) {
         dlr_csv_warn(table, "no row looks like a header, so the columns are called 0, 1, ...; set header to its row, "
                             "or to false");

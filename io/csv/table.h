@@ -42,6 +42,8 @@ typedef struct dlr_csv_table {
     bool *holds_values;  /* [most_cells]: whether a column's first cells are mostly numbers or dates */
     dlr_csv_cursor body; /* at the first row of data */
     dlr_csv_row header;  /* its number is 0 if there is none */
+    dlr_cell
+        header_line; /* its text, if that cannot be data: later copies count as blank, as in files that were joined */
     size_t rows, column_count;
     uint32_t *row_numbers; /* [rows] */
     dlr_csv_column *columns;
@@ -62,6 +64,8 @@ typedef struct dlr_csv_shown {
 bool dlr_csv_load_text(dlr_csv_table *table);
 /* False, and no error, at the end. */
 bool dlr_csv_next_row(dlr_csv_table *table, dlr_csv_cursor *cursor, dlr_csv_row *row);
+/* A row's text without its line end, given the cursor that has read it. */
+dlr_cell dlr_csv_line(const dlr_csv_row *row, const dlr_csv_cursor *after);
 /* As dlr_csv_next_row(), but passes over comments. */
 bool dlr_csv_next_data(dlr_csv_table *table, dlr_csv_cursor *cursor, dlr_csv_row *row);
 dlr_csv_shown dlr_csv_show(dlr_cell cell);

@@ -113,6 +113,19 @@ static dlr_cell take_cell(dlr_csv_cursor *cursor, dlr_csv_row *row) {
     return trimmed(cell);
 }
 
+dlr_cell dlr_csv_line(const dlr_csv_row *row, const dlr_csv_cursor *after) {
+    dlr_cell line = {row->start.at, after->at};
+    while (line.end > line.at && (line.end[-1] == '\n' || line.end[-1] == '\r')) line.end--;
+    dlr_cell_skip(&line, "\ufeff");
+    return line;
+}
+
+static bool repeats_header(const dlr_csv_table *table, const dlr_csv_row *row, const dlr_csv_cursor *after) {
+    dlr_cell header = table->header_line, line = dlr_csv_line(row, after);
+    return header.at && line.at > header.at && dlr_cell_length(line) == dlr_cell_length(header) &&
+           memcmp(line.at, header.at, dlr_cell_length(header)) == 0;
+}
+
 bool dlr_csv_next_row(dlr_csv_table *table, dlr_csv_cursor *cursor, dlr_csv_row *row) {
     _Static_assert(DLR_CSV_MAX_COLUMNS == 200000, "the message below names the limit");
     while (cursor->at < cursor->end) {
@@ -131,7 +144,7 @@ bool dlr_csv_next_row(dlr_csv_table *table, dlr_csv_cursor *cursor, dlr_csv_row 
             more = cursor->at < cursor->end && *cursor->at != '\n' && *cursor->at != '\r';
             if (cursor->at < cursor->end) cursor->at += more || ends_line(cursor, cursor->at) ? 1 : 2;
         }
-        if (row->filled > 0 || row->fault) return true;
+        if (row->fault || (row->filled > 0 && !repeats_header(table, row, cursor))) return true;
     }
     return false;
 }

@@ -49,6 +49,12 @@ describe("a CSV file's table", function()
     gives(table_of, "x,y\na,b\n1,2.5\n3,4\n", { header = 2 })
   end)
 
+  it("goes on past a repeat of its header, unless that could be data", function()
+    gives(table_of, "a,b\n1,2.5\na,b\r\n3,4\na,b")
+    gives(table_of, ("\239\187\191a,b\n%s\n"):rep(2):format("1,2.5", "3,4"))
+    gives({ ["1"] = { 1 }, ["2"] = { 2 } }, "1,2\n1,2\n", { header = true })
+  end)
+
   it("has columns named as pandas names them", function()
     gives({ ["0"] = { 1, 3 }, ["1"] = { 2, 4 } }, "1,2\n3,4\n")
     gives({ x = { 1 }, ["x.1"] = { 2 }, ['a "b",\nc'] = { 3 } }, 'x,x,"a ""b"",\nc"\n1,2,3\n')
@@ -83,6 +89,7 @@ describe("a CSV file's table", function()
       ["a,b\n1,2\nsome words\n3,4\n"] = "1 cell in row 3",
       ['"a\nb",c\n1,2\n3,"4\n5,6\n'] = "row 4 opens a quote",
       ["a,b\n" .. ("1,2\n"):rep(100) .. "\0\0"] = "row 102 holds a zero byte",
+      ['"a,b"\n"1,2.5,x"\n"3,4,y"\n'] = 'whole rows in quotes, such as "a,b"',
       ["first,second\n"] = "no row of numbers below 'first,second'",
       ["\255\254a\0\0\216"] = "UTF-16",
     }) do
@@ -151,7 +158,8 @@ describe("a CSV file's dates", function()
   it("are Unix seconds", function()
     for _, text in ipairs({ "2024-01-31", "2024/1/31", "1/31/2024", "31/01/2024", "31.01.24", "31 Jan 2024",
       "31-JAN-24", "January 31, 2024", "2024-01-31T00:00:00Z", "2024-01-31 01:00:00+01:00",
-      "2024-01-30 18:30 -0530", "1/31/2024 12:00 AM", "2024.01.31 00:00" }) do
+      "2024-01-30 18:30 -0530", "1/31/2024 12:00 AM", "2024.01.31 00:00", "Wednesday, January 31, 2024",
+      "Wed 1/31/24" }) do
       assert.same({ JANUARY_31 }, column({ text }), text)
     end
     assert.same({ JANUARY_31 + 13 * 3600 + 62.25 }, column({ "1/31/2024 1:01:02.25 pm" }))

@@ -43,6 +43,9 @@ describe("dl.plot.lines", function()
     local svg = svg_of({ log_y = true, series = { { y = { 100, 10, NAN, 1, 0, -1, math.huge, 0.1, 0.01 } } } })
     assert.equal("MLMML", table.concat(all(svg:match('class="series" d="([^"]*)"'), "[ML]")))
     assert.same({ "0.01", "0.1", "1", "10", "100" }, labels(svg, "y-tick"))
+    svg = svg_of({ log_x = true, series = { { x = { 0, 100, 200, 1000 }, y = { 1, 2, 3, 4 } } } })
+    assert.equal("MLL", table.concat(all(svg:match('class="series" d="([^"]*)"'), "[ML]")))
+    assert.same({ "100", "200", "500", "1000" }, labels(svg, "x-tick"))
   end)
 
   it("escapes text, and replaces what XML forbids", function()
@@ -54,7 +57,7 @@ describe("dl.plot.lines", function()
     for _, y in ipairs({ {}, { NAN }, { 0 }, { 5, 5 }, { 1, 1 + 1e-15 }, { 1e-320, 2e-320 }, { -1e300, 1e300 },
       { 1e-300, 1e300 }, { 1e300 }, { -1e308, 1e308 }, { 2 ^ 53, 2 ^ 53 + 2 }, { 1, 1 + 2e-9 } }) do
       for _, log_y in ipairs({ false, true }) do
-        local svg = svg_of({ log_y = log_y, series = { { x = y, y = y } } })
+        local svg = svg_of({ log_x = log_y, log_y = log_y, series = { { x = y, y = y } } })
         assert.is_nil(svg:find("nan") or svg:find("inf"))
         assert.is_true(#labels(svg, "y-tick") >= 2 and #labels(svg, "x-tick") >= 1)
       end

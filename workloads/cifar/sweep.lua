@@ -18,7 +18,7 @@ local function report(run, rows)
   run:write_text("sweep.csv", dl.train.csv.encode(COLUMNS, rows))
   run:write("sweep.svg", function(path)
     dl.plot.lines(path, { title = "Accuracy against batch size", x_label = "global batch size",
-      y_label = "test accuracy, %", series = series })
+      y_label = "test accuracy, %", log_x = true, series = series })
   end)
 end
 

@@ -27,6 +27,7 @@ local ESCAPES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" }
 ---@field title? string
 ---@field x_label? string
 ---@field y_label? string
+---@field log_x? boolean
 ---@field log_y? boolean
 ---@field marks? { x: number, label?: string }[] dashed upright lines
 
@@ -50,11 +51,18 @@ local function numbers_of(name, source)
   return list
 end
 
+---@param value number
+---@param logarithmic? boolean
+---@return boolean
+local function has_place(value, logarithmic)
+  return values.is_finite(value) and (not logarithmic or value >= 1 / values.LARGEST)
+end
+
 ---@param series dl.plot.Series
 ---@param index integer
----@param log_y? boolean
+---@param options dl.plot.LinesOptions
 ---@return dl.plot.Line
-local function line_of(series, index, log_y)
+local function line_of(series, index, options)
   local name = ("series %d"):format(index)
   check.fields(OP, name, series, { name = "string", x = "any", y = "any" })
   local line = { name = series.name, x = {}, y = numbers_of("y of " .. name, series.y), drawn = {} }
@@ -64,8 +72,7 @@ local function line_of(series, index, log_y)
   end
   for point, y in ipairs(line.y) do
     line.x[point] = line.x[point] or point
-    line.drawn[point] = values.is_finite(line.x[point]) and values.is_finite(y)
-      and (not log_y or y >= 1 / values.LARGEST)
+    line.drawn[point] = has_place(line.x[point], options.log_x) and has_place(y, options.log_y)
   end
   return line
 end
@@ -236,18 +243,20 @@ end
 ---@param options dl.plot.LinesOptions
 return function(path, options)
   values.check_path(OP, path, ".svg")
-  options = check.fields(OP, "the options", options,
-    { series = "table", marks = "table", title = "string", x_label = "string", y_label = "string", log_y = "boolean" })
+  options = check.fields(OP, "the options", options, { series = "table", marks = "table", title = "string",
+    x_label = "string", y_label = "string", log_x = "boolean", log_y = "boolean" })
   local lines, marks, marked = {}, check.list(OP, "marks", options.marks or {}), {}
   for index, series in ipairs(check.list(OP, "series", options.series)) do
-    lines[index] = line_of(series, index, options.log_y)
+    lines[index] = line_of(series, index, options)
   end
   for index, mark in ipairs(marks) do
     check.fields(OP, "a mark", mark, { x = "number", label = "string" })
-    marked[index] = check.that(mark.x and values.is_finite(mark.x), OP, "a mark's x", "a finite number", mark.x)
+    marked[index] = check.that(mark.x and has_place(mark.x, options.log_x), OP, "a mark's x",
+      options.log_x and "a finite number above 0" or "a finite number", mark.x)
   end
-  local x_axis = axis_of(range_of(lines, "x", marked))
-  local low, high = range_of(lines, "y", {})
+  local low, high, whole = range_of(lines, "x", marked)
+  local x_axis = axis_of(low, high, whole, options.log_x)
+  low, high = range_of(lines, "y", {})
   local y_axis = axis_of(low, high, false, options.log_y)
 
   local svg = {}

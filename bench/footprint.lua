@@ -76,10 +76,5 @@ row(("`train_cot.lua %s`"):format(table.concat(flags, " ")), "peak %.0f MB, %.1f
 seconds, megabytes = spawn({ program, "-e", "for _ = 1, 100000 do dl.ones({ 1000, 1000 }) end" })
 row("Making and dropping a 4 MB tensor of ones 100,000 times", "peak %.0f MB, %.1f s", megabytes, seconds)
 
-local REPEATS = 100000
-local x, y = dl.ones({ 16 }), dl.ones({ 16 })
-row("An eager `x + y` of 16 elements, freeing included", "%.2f µs", median(5, function()
-  local start = dl.time()
-  for _ = 1, REPEATS do local _ = x + y end
-  return (dl.time() - start) / REPEATS * 1e6
-end))
+local inside, outside = require("eager_op")()
+row("An eager `x + y` of 16 elements in a scope, and outside", "%.2f µs, %.2f µs", 1e6 * inside, 1e6 * outside)

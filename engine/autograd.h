@@ -14,6 +14,7 @@ dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const
 /* Accepts NULL. A chain of any length is freed without recursion. */
 void dlr_node_release(dlr_context *ctx, dlr_node *node);
 void dlr_node_drop_saved(dlr_context *ctx, dlr_node *node);
+void dlr_node_drop_edges(dlr_context *ctx, dlr_node *node);
 /* Hands `node` to `y`, in place of any that it had. Returns `y`, or NULL if `node` is NULL. */
 dlr_tensor *dlr_attach(dlr_context *ctx, dlr_tensor *y, dlr_node *node);
 

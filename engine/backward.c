@@ -3,7 +3,6 @@
 #include "autograd.h"
 #include "peers.h"
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool check_usable(dlr_context *ctx, const dlr_node *node) {
@@ -36,9 +35,26 @@ static bool reach(dlr_context *ctx, dlr_node *node) {
     return true;
 }
 
-static int latest_first(const void *a, const void *b) {
-    uint64_t first = (*(dlr_node *const *)a)->sequence, second = (*(dlr_node *const *)b)->sequence;
-    return (first < second) - (first > second);
+/* Moves the node at `at` down a heap that has the earliest on top. */
+static void sift(dlr_node **heap, size_t count, size_t at) {
+    dlr_node *node = heap[at];
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1]->sequence < heap[child]->sequence;
+        if (node->sequence < heap[child]->sequence) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = node;
+}
+
+/* Heapsort, since qsort() may allocate. */
+static void sort_latest_first(dlr_node **nodes, size_t count) {
+    for (size_t at = count / 2; at-- > 0;) sift(nodes, count, at);
+    while (count > 1) {
+        dlr_node *earliest = nodes[0];
+        nodes[0] = nodes[--count];
+        nodes[count] = earliest;
+        sift(nodes, count, 0);
+    }
 }
 
 /* A node is made after its inputs' nodes, so falling sequence numbers are a valid order. */
@@ -49,7 +65,7 @@ static bool list_nodes(dlr_context *ctx, dlr_node *root) {
     for (size_t i = 0; i < pass->count; i++)
         for (int k = 0; k < pass->nodes[i]->count; k++)
             if (!reach(ctx, pass->nodes[i]->edge[k].node)) return false;
-    qsort(pass->nodes, pass->count, sizeof(dlr_node *), latest_first);
+    sort_latest_first(pass->nodes, pass->count);
     return true;
 }
 
@@ -177,6 +193,7 @@ void dlr_backward_cancel(dlr_context *ctx) {
     for (size_t i = 0; i < pass->count; i++) {
         dlr_release(ctx, pass->nodes[i]->sum);
         pass->nodes[i]->sum = NULL;
+        if (pass->nodes[i]->freed) dlr_node_drop_edges(ctx, pass->nodes[i]); /* a loss then holds no graph */
         dlr_node_release(ctx, pass->nodes[i]);
     }
     pass->count = pass->next = 0;

@@ -20,10 +20,10 @@ DLR_API dlr_tensor *dlr_hold(dlr_context *ctx, dlr_tensor *x);
 /* Ends the current scope, but hands `x` (which may be NULL) to the enclosing one. Returns `x`. */
 DLR_API dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x);
 
-/* For garbage collectors. A finaliser may run while the tensor's address is on its way into a call, so it only queues
- * the release. dlr_sweep() carries those out; outside scopes it also releases every tensor that nobody kept, unless
- * `spare_held`. Returns the bytes then in use, which tell the collector when to run. */
-DLR_API void dlr_release_later(dlr_context *ctx, dlr_tensor *x);
+/* For garbage collectors. The first is dlr_release() of many tensors that are no longer in cache. Outside scopes, the
+ * second releases every tensor that nobody kept, unless `spare_held`; it returns the bytes then in use, which tell the
+ * collector when to run. */
+DLR_API void dlr_release_all(dlr_context *ctx, dlr_tensor *const *tensors, size_t count);
 DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
 
 /* As dlr_empty(), on the CPU whatever the default device. */

@@ -30,7 +30,6 @@ struct dlr_context {
     size_t held_count, held_capacity;
     size_t *scopes; /* where each open scope starts in `held` */
     size_t scope_count, scope_capacity;
-    dlr_tensor *queued; /* see dlr_release_later() */
 
     bool grad_enabled;
     uint64_t node_sequence;

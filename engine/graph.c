@@ -125,6 +125,15 @@ void dlr_node_drop_saved(dlr_context *ctx, dlr_node *node) {
     memset(node->saved.out, 0, sizeof node->saved.out);
 }
 
+void dlr_node_drop_edges(dlr_context *ctx, dlr_node *node) {
+    for (dlr_edge *edge = node->edge; edge < node->edge + node->count; edge++) {
+        dlr_node_release(ctx, edge->node);
+        dlr_release(ctx, edge->leaf);
+        edge->node = NULL;
+        edge->leaf = NULL;
+    }
+}
+
 void dlr_node_release(dlr_context *ctx, dlr_node *node) {
     if (!node || --node->refs > 0) return;
     node->next = ctx->dead_nodes;
@@ -135,10 +144,7 @@ void dlr_node_release(dlr_context *ctx, dlr_node *node) {
         node = ctx->dead_nodes;
         ctx->dead_nodes = node->next;
         dlr_node_drop_saved(ctx, node);
-        for (int k = 0; k < node->count; k++) {
-            dlr_node_release(ctx, node->edge[k].node);
-            dlr_release(ctx, node->edge[k].leaf);
-        }
+        dlr_node_drop_edges(ctx, node);
         dlr_small_give(&ctx->small, node, node_bytes(node->count));
     }
     ctx->burying = false;

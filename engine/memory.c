@@ -1,6 +1,7 @@
 #include "memory.h"
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* A cache would hide overruns and uses after free from the address sanitizer. */
 #ifdef DLR_SANITIZE
@@ -9,7 +10,7 @@ static const bool caching = false;
 static const bool caching = true;
 #endif
 
-enum { CACHE_SLACK = 16 << 20, SMALL_CACHE_LIMIT = 8 << 20 };
+enum { CACHE_SLACK = 16 << 20, SMALL_CACHE_LIMIT = 8 << 20, REGION_BYTES = 32 << 20 };
 
 bool dlr_grow(void *array, size_t *capacity, size_t needed, size_t element_size) {
     size_t wanted = needed < 8 ? 16 : 2 * needed;
@@ -112,14 +113,32 @@ void dlr_blocks_free(dlr_device *device) {
     for (int index = 0; index < DLR_BLOCK_CLASSES; index++) free(device->shelves[index].blocks);
 }
 
+bool dlr_is_small(size_t bytes) { return caching && bytes - 1 < (size_t)DLR_SMALL_CLASSES * DLR_SMALL_UNIT; }
+
+static void *new_small(dlr_small_cache *cache, size_t size) {
+    if (!dlr_is_small(size) || cache->region_used + size > REGION_BYTES) return aligned_alloc(DLR_SMALL_UNIT, size);
+    if (!cache->region) {
+        void *region = mmap(NULL, REGION_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (region == MAP_FAILED) return aligned_alloc(DLR_SMALL_UNIT, size);
+        cache->region = region;
+    }
+    cache->region_used += size;
+    return cache->region + cache->region_used - size;
+}
+
+static bool in_region(const dlr_small_cache *cache, const void *object) {
+    return (uintptr_t)object - (uintptr_t)cache->region < cache->region_used;
+}
+
 void *dlr_small_take(dlr_small_cache *cache, size_t bytes) {
     size_t index = (bytes - 1) / DLR_SMALL_UNIT, size = (index + 1) * DLR_SMALL_UNIT;
     void *object = index < DLR_SMALL_CLASSES ? cache->free[index] : NULL;
     if (object) {
         cache->free[index] = *(void **)object;
-        cache->cached -= size;
+        if (cache->free[index]) dlr_prefetch(cache->free[index], size);
+        if (!in_region(cache, object)) cache->cached -= size;
     } else {
-        object = malloc(size);
+        object = new_small(cache, size);
     }
     if (object) cache->in_use += size;
     return object;
@@ -128,13 +147,15 @@ void *dlr_small_take(dlr_small_cache *cache, size_t bytes) {
 void dlr_small_give(dlr_small_cache *cache, void *object, size_t bytes) {
     size_t index = (bytes - 1) / DLR_SMALL_UNIT, size = (index + 1) * DLR_SMALL_UNIT;
     cache->in_use -= size;
-    if (!caching || index >= DLR_SMALL_CLASSES || cache->cached > SMALL_CACHE_LIMIT) {
-        free(object);
-        return;
+    if (!in_region(cache, object)) {
+        if (!dlr_is_small(size) || cache->cached > SMALL_CACHE_LIMIT) {
+            free(object);
+            return;
+        }
+        cache->cached += size;
     }
     *(void **)object = cache->free[index];
     cache->free[index] = object;
-    cache->cached += size;
 }
 
 void dlr_small_free(dlr_small_cache *cache) {
@@ -142,7 +163,8 @@ void dlr_small_free(dlr_small_cache *cache) {
         while (cache->free[index]) {
             void *object = cache->free[index];
             cache->free[index] = *(void **)object;
-            free(object);
+            if (!in_region(cache, object)) free(object);
         }
     }
+    if (cache->region) munmap(cache->region, REGION_BYTES);
 }

@@ -43,15 +43,25 @@ void dlr_blocks_free(dlr_device *device);
 /* Returns whether there was an arena. The next plan makes a new one. */
 bool dlr_arena_free(dlr_device *device);
 
-/* Host memory for headers and graph nodes: free lists by size. */
+/* Host memory for headers, graph nodes and the CPU's smallest blocks, aligned to DLR_SMALL_UNIT: free lists by size.
+ * New objects are cut from one region while it lasts, whose pages take memory only once they are used. */
 typedef struct dlr_small_cache {
     void *free[DLR_SMALL_CLASSES];
-    size_t in_use, cached;
+    size_t in_use;
+    size_t cached; /* outside the region */
+    char *region;
+    size_t region_used;
 } dlr_small_cache;
 
+/* Whether objects of this size are cached; under the address sanitizer none are. Others may be taken all the same. */
+bool dlr_is_small(size_t bytes);
 void *dlr_small_take(dlr_small_cache *cache, size_t bytes);
 void dlr_small_give(dlr_small_cache *cache, void *object, size_t bytes);
 void dlr_small_free(dlr_small_cache *cache);
+
+static inline void dlr_prefetch(const void *object, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += DLR_SMALL_UNIT) __builtin_prefetch((const char *)object + at, 1);
+}
 
 /* Makes room for `needed` elements in the malloc'ed array whose address is `array`. On failure nothing changes. */
 bool dlr_grow(void *array, size_t *capacity, size_t needed, size_t element_size);

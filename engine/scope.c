@@ -59,21 +59,22 @@ dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x) {
     return x;
 }
 
-void dlr_release_later(dlr_context *ctx, dlr_tensor *x) {
-    if (x->queued++) return;
-    x->next_queued = ctx->queued;
-    ctx->queued = x;
+void dlr_release_all(dlr_context *ctx, dlr_tensor *const *tensors, size_t count) {
+    enum { NEAR = 4, FAR = 8 };
+    for (size_t i = 0; i < count; i++) {
+        if (i + FAR < count) {
+            const dlr_tensor *near = tensors[i + NEAR];
+            dlr_prefetch(tensors[i + FAR], sizeof(dlr_tensor));
+            dlr_prefetch(near->storage, sizeof(dlr_storage));
+            if (near->base) dlr_prefetch(near->base, sizeof(dlr_tensor));
+            if (near->node) dlr_prefetch(near->node, sizeof(dlr_node));
+        }
+        dlr_release(ctx, tensors[i]);
+    }
 }
 
 double dlr_sweep(dlr_context *ctx, bool spare_held) {
     if (!ctx->scope_count && !spare_held) release_down_to(ctx, 0);
-    while (ctx->queued) {
-        dlr_tensor *x = ctx->queued;
-        ctx->queued = x->next_queued;
-        x->refs -= x->queued - 1;
-        x->queued = 0;
-        dlr_release(ctx, x);
-    }
     size_t used = ctx->small.in_use;
     DLR_EACH_DEVICE(device, ctx) used += device->in_use - device->arena_bytes;
     return (double)used;

@@ -42,9 +42,6 @@ struct dlr_tensor {
     struct dlr_member *member; /* its place in a cohort, if it has one; see cohort.h */
     dlr_tensor *base;          /* for a view: the tensor, no view itself, whose elements it shows */
     uint64_t rewrites;         /* tracked in-place writes: of a base, how many; of a view, how many its node knows of */
-
-    int64_t queued; /* releases that wait for dlr_sweep() */
-    dlr_tensor *next_queued;
 };
 
 /* New tensors belong to the current scope and have no values yet. They are NULL on a pending error, a negative size or

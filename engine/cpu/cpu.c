@@ -2,6 +2,7 @@
 #include "cpu/cpu.h"
 #include "cpu/bands.h"
 #include "cpu/float_mode.h"
+#include "memory.h"
 #include "routine_tables.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,6 +52,7 @@ enum { PATH_COUNT = sizeof paths / sizeof *paths, MAX_CANDIDATES = 12 };
 
 struct dlr_cpu {
     dlr_pool *pool, *alone; /* the second has one thread, for the parts of a band */
+    dlr_small_cache small;
     int threads, path;
     bool without_winograd;
     const dlr_routine *candidates[DLR_KERNEL_COUNT][MAX_CANDIDATES + 1]; /* in order of preference, up to a NULL */
@@ -128,6 +130,7 @@ void dlr_cpu_free(dlr_cpu *cpu) {
     if (!cpu) return;
     dlr_pool_free(cpu->pool);
     dlr_pool_free(cpu->alone);
+    dlr_small_free(&cpu->small);
     free(cpu);
 }
 
@@ -143,7 +146,7 @@ void dlr_cpu_fail(dlr_cpu_job *job, const char *format, ...) {
 /* Large blocks ask for huge pages, which spare the kernels most of their TLB misses. */
 static void *allocate(void *state, size_t bytes) {
     enum { HUGE_PAGE = 2 << 20 };
-    (void)state;
+    if (dlr_is_small(bytes)) return dlr_small_take(&((dlr_cpu *)state)->small, bytes);
     void *data;
     if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : 64, bytes) != 0) return NULL;
     if (bytes >= HUGE_PAGE) madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
@@ -151,9 +154,10 @@ static void *allocate(void *state, size_t bytes) {
 }
 
 static void release(void *state, void *data, size_t bytes) {
-    (void)state;
-    (void)bytes;
-    free(data);
+    if (dlr_is_small(bytes))
+        dlr_small_give(&((dlr_cpu *)state)->small, data, bytes);
+    else
+        free(data);
 }
 
 static dlr_status transfer(void *state, void *to, const void *from, size_t bytes, char *message) {

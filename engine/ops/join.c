@@ -1,7 +1,7 @@
 /* cat, stack and pad. */
+#include "context.h"
 #include "ops/arranging.h"
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* ---- cat and stack ---- */
@@ -81,11 +81,11 @@ dlr_tensor *dlr_stack(dlr_context *ctx, dlr_tensor *const *tensors, int count, i
         if (!dlr_same_shape(tensors[0], tensors[k]))
             return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "stack: shapes must agree, but tensor 0 is %s and tensor %d is %s",
                             dlr_shape_text(tensors[0]).text, k, dlr_shape_text(tensors[k]).text);
-    dlr_tensor **slices = malloc((size_t)count * sizeof *slices);
+    dlr_tensor **slices = dlr_small_take(&ctx->small, (size_t)count * sizeof *slices);
     if (!slices) return dlr_fail(ctx, DLR_ERROR_MEMORY, "stack: out of memory for a list of %d tensors", count);
     for (int k = 0; k < count; k++) slices[k] = dlr_unsqueeze(ctx, tensors[k], wrapped);
     dlr_tensor *y = dlr_failed(ctx) ? NULL : join(ctx, "stack", slices, count, wrapped);
-    free(slices);
+    dlr_small_give(&ctx->small, slices, (size_t)count * sizeof *slices);
     return y;
 }
 

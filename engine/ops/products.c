@@ -23,7 +23,8 @@ dlr_tensor *dlr_as_factor(dlr_context *ctx, dlr_tensor *x) {
 }
 
 /* The matrices of `x`, repeated along the leading dimensions of `y`. */
-static dlr_tensor *with_batch_of(dlr_context *ctx, const dlr_tensor *x, const dlr_tensor *y) {
+static dlr_tensor *with_batch_of(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *y) {
+    if (y->ndim == 2) return x;
     dlr_tensor *view = dlr_alias(ctx, x);
     if (!view) return NULL;
     view->ndim = y->ndim;

@@ -35,13 +35,13 @@ end
 
 function arguments.tensor(value, parameter)
   if not native.is_tensor(value) then refuse(parameter, "a tensor", value) end
-  return native.pointer(value, parameter.label)
+  return (native.pointer(value, parameter.label))
 end
 
 -- The wrapper has already turned a number into a tensor, which it keeps alive.
 function arguments.value(value, parameter)
   if not native.is_tensor(value) then refuse(parameter, "a tensor or a number", value) end
-  return native.pointer(value, parameter.label)
+  return (native.pointer(value, parameter.label))
 end
 
 --- As in PyTorch, a tensor with one element may stand for a number, unless that would lose a gradient.
@@ -77,10 +77,29 @@ local function whole(value, parameter)
   return value
 end
 
-function arguments.int(value, parameter) return whole(plain(value), parameter) end
+function arguments.int(value, parameter) return (whole(plain(value), parameter)) end
+
+--- Whether `index` is past the list's end, or is its next key and has a whole number.
+---@param list table
+---@param index integer
+---@return boolean
+local function goes_on(list, index)
+  if index > #list then return true end
+  local key, value = next(list, index > 1 and index - 1 or nil)
+  return key == index and type(value) == "number" and value % 1 == 0 and math.abs(value) <= 2 ^ 62
+end
+
+--- Whether `list` holds one to four whole numbers and nothing else.
+---@param list table
+---@return boolean
+local function is_short_list(list)
+  return #list >= 1 and #list <= 4 and goes_on(list, 1) and goes_on(list, 2) and goes_on(list, 3) and goes_on(list, 4)
+    and next(list, #list) == nil
+end
 
 function arguments.ints(value, parameter)
   if type(value) == "number" then return { whole(value, parameter) } end
+  if type(value) == "table" and is_short_list(value) then return value end
   if type(value) ~= "table" or (#value == 0 and next(value) ~= nil) then
     refuse(parameter, "a whole number or a list of them", value)
   end

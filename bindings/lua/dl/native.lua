@@ -2,7 +2,8 @@
 ---
 --- A tensor object is a small struct: a C tensor and the scope that it belongs to. Inside a scope the engine owns the C
 --- tensor, and the object is valid while that scope is open. Outside scopes, or once kept, the object owns a reference
---- that its finaliser gives up. Lua's collector cannot see tensor bytes, so it is run when they have grown.
+--- that is given up after it has been collected. Lua's collector cannot see tensor bytes, so it is run when they have
+--- grown.
 local Tensor = require("dl.tensor")
 local build = require("dl_build")
 local errors = require("dl.errors")
@@ -19,8 +20,8 @@ if C.dlr_error_status(ctx) ~= C.DLR_OK then error(ffi.string(C.dlr_error(ctx)), 
 local native = { C = C, ctx = ctx }
 
 ---@type any
-local Object = ffi.typeof("struct { dlr_tensor *_tensor; double _scope; int _depth; }")
-local TensorPointer = ffi.typeof("dlr_tensor *")
+local Object = ffi.typeof("struct { dlr_tensor *_tensor; double _scope; int _depth, _place; }")
+local TensorPointer, Pointers = ffi.typeof("dlr_tensor *"), ffi.typeof("dlr_tensor *[?]")
 local OK, NO_MEMORY = C.DLR_OK, C.DLR_ERROR_MEMORY
 local MAX_DEPTH = 1000
 local LEAST_GROWTH = 24 * 2 ^ 20
@@ -34,7 +35,7 @@ local depth, scopes_opened, collect_at = 0, 0, LEAST_GROWTH
 
 ---@param value any
 ---@return boolean
-function native.is_tensor(value) return ffi.istype(Object, value) end
+function native.is_tensor(value) return (ffi.istype(Object, value)) end
 
 --- What `value` is, for messages.
 ---@param value any
@@ -81,6 +82,46 @@ function native.check()
   if C.dlr_error_status(ctx) ~= OK then native.raise_pending() end
 end
 
+-- The objects that own a reference are listed weakly, beside their C tensors, which costs far less than a finaliser
+-- each. `witness` loses its entry in every collection, and so tells when to look for gaps in the list.
+local owners, witness = setmetatable({}, { __mode = "v" }), setmetatable({ {} }, { __mode = "v" })
+local owned_count, owned_capacity = 0, 1024
+---@type any
+local owned = Pointers(owned_capacity)
+
+local function grow_owned()
+  local larger = Pointers(2 * owned_capacity)
+  ffi.copy(larger, owned, ffi.sizeof(owned))
+  owned, owned_capacity = larger, 2 * owned_capacity
+end
+
+---@param x any an object that owns no reference yet
+local function own(x)
+  if owned_count + 1 == owned_capacity then grow_owned() end
+  local place = owned_count + 1
+  owners[place], owned[place], x._place = x, C.dlr_keep(ctx, x._tensor), place
+  owned_count = place
+end
+
+--- Moves the tensors of collected objects past the list's end, and releases them. In this order, a Ctrl-C between any
+--- two statements at worst leaks some.
+local function release_collected()
+  local earlier_count = owned_count
+  witness[1] = {}
+  for place = owned_count, 1, -1 do
+    if not owners[place] then
+      local last = owned_count
+      local owner, collected = owners[last], owned[place]
+      owned_count = last - 1
+      owners[place] = owner
+      owned[place] = owned[last]
+      owners[last], owned[last] = nil, collected
+      if owner then owner._place = place end
+    end
+  end
+  C.dlr_release_all(ctx, owned + owned_count + 1, earlier_count - owned_count)
+end
+
 --- Runs Lua's collector and frees what it found. The arguments of a call that is to be repeated survive.
 ---@param ... any
 function native.collect(...)
@@ -89,12 +130,14 @@ function native.collect(...)
     if ffi.istype(TensorPointer, argument) then C.dlr_hold(ctx, argument) end
   end
   collectgarbage()
+  release_collected()
   local used = C.dlr_sweep(ctx, true)
   -- A collection costs in proportion to Lua's heap, so a large heap waits for more garbage.
   collect_at = used + math.max(LEAST_GROWTH, used / 2, collectgarbage("count") * 1024)
 end
 
 local function settle()
+  if not witness[1] then release_collected() end
   if C.dlr_sweep(ctx, false) > collect_at then native.collect() end
 end
 
@@ -108,25 +151,23 @@ function native.made_room(...)
   return true
 end
 
----@param x any
-local function finalise(x) C.dlr_release_later(ctx, x._tensor) end
-
 ---@param tensor any
 ---@return any
 local function wrap(tensor)
-  if depth > 0 then return Object(tensor, open[depth], depth) end
-  return ffi.gc(Object(C.dlr_keep(ctx, tensor), 0, 0), finalise)
+  local x = Object(tensor, open[depth], depth, 0)
+  if depth == 0 then own(x) end
+  return x
 end
 
 --- Lets `x` outlive its scope.
 ---@param x any
 ---@return any x
 function native.keep(x)
-  local tensor = pointer(x, "keep")
+  pointer(x, "keep")
   if x._depth == 0 then return x end
-  C.dlr_keep(ctx, tensor)
+  own(x)
   x._scope, x._depth = 0, 0
-  return ffi.gc(x, finalise)
+  return x
 end
 
 --- Exchanges the C tensors of two objects, which it keeps, so that a parameter can change its type and stay itself.
@@ -134,7 +175,7 @@ end
 ---@param b any
 function native.exchange(a, b)
   local first, second = pointer(native.keep(a)), pointer(native.keep(b))
-  a._tensor, b._tensor = second, first
+  a._tensor, b._tensor, owned[a._place], owned[b._place] = second, first, second, first
   C.dlr_exchange_roles(first, second)
 end
 
@@ -244,8 +285,8 @@ function native.on(device, action, ...)
   return restore_device(earlier, pcall(action, ...))
 end
 
-local Pointers, Sizes = ffi.typeof("dlr_tensor *[?]"), ffi.typeof("int64_t[?]")
-local FewSizes = ffi.typeof("int64_t[$]", C.DLR_MAX_DIMS)
+local FEW = 4
+local Sizes, FewSizes = ffi.typeof("int64_t[?]"), ffi.typeof("int64_t[$]", FEW)
 
 --- A C array of the tensors in `list`, which stay valid through the next call.
 ---@param list any[]
@@ -265,7 +306,8 @@ end
 ---@return integer count
 function native.sizes(list)
   if not list then return nil, 0 end
-  local array = #list <= C.DLR_MAX_DIMS and FewSizes() or Sizes(#list)
+  if #list <= FEW then return FewSizes(list[1] or 0, list[2] or 0, list[3] or 0, list[4] or 0), #list end
+  local array = Sizes(#list)
   for index = 1, #list do
     array[index - 1] = list[index]
   end
@@ -287,18 +329,25 @@ function native.open(step)
   return depth, scopes_opened
 end
 
+local function close_innermost()
+  open[depth], depth = -1, depth - 1
+  if not planned[depth + 1] then
+    C.dlr_scope_end(ctx)
+  elseif C.dlr_step_end(ctx) == NO_MEMORY and native.made_room() and C.dlr_flush(ctx) == NO_MEMORY then
+    C.dlr_step_discard(ctx)
+  end
+end
+
 --- Closes a scope, with any that a suspended coroutine left open inside it. A step that fails leaves its error pending.
 ---@param at integer
 ---@param scope number
 ---@return boolean ok
 function native.close(at, scope)
-  while open[at] == scope do
-    open[depth], depth = -1, depth - 1
-    if not planned[depth + 1] then
-      C.dlr_scope_end(ctx)
-    elseif C.dlr_step_end(ctx) == NO_MEMORY and native.made_room() and C.dlr_flush(ctx) == NO_MEMORY then
-      C.dlr_step_discard(ctx)
+  if open[at] == scope then
+    for _ = at + 1, depth do
+      close_innermost()
     end
+    close_innermost()
   end
   settle()
   return C.dlr_error_status(ctx) == OK

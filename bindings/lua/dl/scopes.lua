@@ -36,7 +36,8 @@ end
 ---@param ... any the function's results, or its error
 ---@return any ...
 local function finish(depth, scope, ok, ...)
-  for index = 1, select("#", ...) do
+  keep_within((...))
+  for index = 2, select("#", ...) do
     keep_within((select(index, ...)))
   end
   -- What was recorded before a Lua error still runs, and if that fails, its error is the earlier one.

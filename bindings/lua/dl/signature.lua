@@ -1,7 +1,12 @@
 --- Gives a function PyTorch's calling convention, from a line such as
 ---   "conv2d(input: tensor, weight: tensor, bias: tensor?, stride: pair = 1)".
 --- Arguments come by position, or by name in a trailing table. dl.arguments has the types; `sizes` is a list that may
---- also be spread out, as in x:reshape(2, 3). The body receives them checked and converted, in order.
+--- also be spread out, as in x:reshape(2, 3). The body receives them checked and converted, in order, and gives up to
+--- three results.
+---
+--- An op costs a few hundred nanoseconds if LuaJIT compiles it as one trace, and ten times that if not. So the usual
+--- path through a wrapper and its body has no loop, and few tail calls, of which a trace may hold 15: hence the
+--- parentheses in `return (f(x))`. Rare forms and errors take plain code.
 local arguments = require("dl.arguments")
 local errors = require("dl.errors")
 local native = require("dl.native")
@@ -46,7 +51,7 @@ end
 -- PyTorch takes these too.
 local NUMPY_NAMES = { axis = "dim", keepdims = "keepdim" }
 
---- The arguments in order, for a call that has a table or too many among them.
+--- The arguments in order, for a call of any form.
 ---@param op string
 ---@param parameters dl.Parameter[]
 ---@param ... any
@@ -91,10 +96,11 @@ local function resolve(op, parameters, ...)
 end
 
 --- Gathers the numbers from position `first` on into one list.
----@param first integer
+---@param first integer?
 ---@param ... any
 ---@return any ...
 local function gather_sizes(first, ...)
+  if not first or type((select(first, ...))) ~= "number" then return ... end
   local values, count, sizes = { ... }, select("#", ...), {}
   while type(values[first + #sizes]) == "number" do
     sizes[#sizes + 1] = values[first + #sizes]
@@ -115,23 +121,71 @@ jit.off(gather_sizes)
 ---@param value number|boolean
 ---@return dl.Tensor
 local function number_tensor(value)
-  return native.call(type(value) == "number" and native.C.dlr_number or native.C.dlr_boolean, value)
+  return (native.call(type(value) == "number" and native.C.dlr_number or native.C.dlr_boolean, value))
 end
 
--- Each signature gets a function of its own, with no loop and no table on the usual path, so that LuaJIT compiles it.
--- The original arguments stay referenced, by after(), until the body has finished with their C pointers.
-local TEMPLATE = [[
-local op, parameters, body, arguments, resolve, gather_sizes, number_tensor = ...
-local type = type
-local function after(NAMES, ...) return ... end
-local function wrapper(NAMES, ...)
-  SIZES
-  if select("#", ...) > 0 or HAS_TABLE then NAMES = resolve(op, parameters, NAMES, ...) end
-  CONVERSIONS
-  return after(NAMES, body(VALUES))
+--- Whether `keywords`, which has at least `count` keys, has no more. It may say no to a large table.
+---@param keywords table
+---@param count integer
+---@return boolean
+local function has_only(keywords, count)
+  local key = next(keywords)
+  if count > 0 then key = next(keywords, key) end
+  if count > 1 then key = next(keywords, key) end
+  if count > 2 then key = next(keywords, key) end
+  if count > 3 then key = next(keywords, key) end
+  return type(key) == "nil"
 end
-return wrapper
+
+--- A list, or up to four numbers, and one more argument, as a list and that argument; nil for a call of another form.
+---@return any
+---@return any
+local function few_sizes(a, b, c, d, e)
+  local no_c, no_d, no_e = type(c) == "nil", type(d) == "nil", type(e) == "nil"
+  if type(a) ~= "number" then return no_c and no_d and no_e and a or nil, b end
+  if type(b) ~= "number" then return no_c and no_d and no_e and { a } or nil, b end
+  if type(c) ~= "number" then return no_d and no_e and { a, b } or nil, c end
+  if type(d) ~= "number" then return no_e and { a, b, c } or nil, d end
+  return type(e) ~= "number" and { a, b, c, d } or nil, e
+end
+
+-- Each signature gets functions of its own, which take a fixed number of arguments: a1 and so on for its parameters,
+-- and SPARE for a table of keywords after them all. The arguments stay referenced, by hold(), until the body has
+-- finished with their C pointers.
+local TEMPLATE = [[
+local op, parameters, body, arguments, helpers = ...
+local type, resolve, is_keywords, has_only = type, helpers.resolve, helpers.is_keywords, helpers.has_only
+local number_tensor = helpers.number_tensor
+local function hold(NAMES) end
+local function by_name(NAMES, SPARE)
+  local VALUES, keywords = NAMES
+  FIND_KEYWORDS
+  local count, value = 0, nil
+  if keywords then
+    TAKE_KEYWORDS
+  end
+  if keywords and not has_only(keywords, count) or type(SPARE) ~= "nil" and not rawequal(SPARE, keywords) then
+    return resolve(op, parameters, NAMES, SPARE)
+  end
+  return VALUES
+end
+return function(NAMES, SPARE)
+  if type(SPARE) ~= "nil" or HAS_TABLE then NAMES = by_name(NAMES, SPARE) end
+  CONVERSIONS
+  local first, second, third = body(VALUES)
+  hold(NAMES)
+  if type(third) ~= "nil" then return first, second, third end
+  if type(second) ~= "nil" then return first, second end
+  if type(first) ~= "nil" then return first end
+end
 ]]
+
+local HELPERS = { resolve = resolve, is_keywords = is_keywords, has_only = has_only, number_tensor = number_tensor }
+
+-- A keyword that is given twice is not counted, so that resolve() finds it.
+local FIND_KEYWORDS = "elseif type(a#) ~= 'nil' then if is_keywords(a#, parameters[#]) then keywords, c# = a#, nil end"
+local TAKE_KEYWORD = "value = keywords['NAME'] "
+  .. "if type(value) ~= 'nil' and type(c#) == 'nil' then c#, count = value, count + 1 end"
 
 -- Named after this file, so that error reports know the wrappers as ours.
 local CHUNK_NAME = debug.getinfo(1, "S").source .. " (wrapper)"
@@ -153,39 +207,60 @@ local function conversion(parameter, index)
   return ((head .. code):gsub("#", tostring(index)):gsub("TYPE", parameter.type))
 end
 
----@type table<string, function> by their source, which many signatures share
-local compiled = {}
-
----@param signature string
+--- The function that takes the arguments by position, with any list of sizes as one, and then perhaps the keywords.
+---@param op string
+---@param parameters dl.Parameter[]
 ---@param body function
 ---@return function
-local function generate(signature, body)
-  local parameters, op = parse(signature)
-  local names, values, has_table, conversions, sizes_at = {}, {}, {}, {}, nil
+local function generate(op, parameters, body)
+  local names, values, has_table, conversions, finds, takes = {}, {}, {}, {}, {}, {}
   for index, parameter in ipairs(parameters) do
-    names[index], values[index] = "a" .. index, "c" .. index
+    local number = tostring(index)
+    names[index], values[index] = "a" .. number, "c" .. number
     local is_list = parameter.type == "ints" or parameter.type == "sizes" or parameter.type == "pair"
     has_table[index] = (is_list and "type(a#) == 'table' and type(a#[1]) ~= 'number'" or "type(a#) == 'table'"):gsub(
-      "#",
-      tostring(index)
-    )
+      "#", number)
     conversions[index] = conversion(parameter, index)
-    if parameter.type == "sizes" then sizes_at = index end
+    finds[#parameters + 1 - index] = FIND_KEYWORDS:gsub("#", number)
+    takes[index] = TAKE_KEYWORD:gsub("#", number):gsub("NAME", parameter.name)
   end
-  if #parameters == 0 then
-    names[1], has_table[1] = "a1", "type(a1) ~= 'nil'"
-  end
-  local list = table.concat(names, ", ")
-  local spread = "if type(a%d) == 'number' then return wrapper(gather_sizes(%d, %s, ...)) end"
   local source = TEMPLATE:gsub("%u[%u_]+", {
-    NAMES = list,
+    NAMES = table.concat(names, ", "),
     VALUES = table.concat(values, ", "),
     HAS_TABLE = table.concat(has_table, " or "),
     CONVERSIONS = table.concat(conversions, "\n"),
-    SIZES = sizes_at and spread:format(sizes_at, sizes_at, list) or "",
+    FIND_KEYWORDS = ("if type(SPARE) ~= 'nil' then keywords = is_keywords(SPARE) and SPARE\n%s end"):format(
+      table.concat(finds, "\n")),
+    TAKE_KEYWORDS = table.concat(takes, "\n"),
   })
-  compiled[source] = compiled[source] or assert(loadstring(source, CHUNK_NAME))
-  return compiled[source](op, parameters, body, arguments, resolve, gather_sizes, number_tensor)
+  return assert(loadstring(source, CHUNK_NAME))(op, parameters, body, arguments, HELPERS)
+end
+
+--- The functions for a call with at most `most` arguments, and for any call.
+---@param signature string
+---@param body function
+---@return function usual
+---@return integer most
+---@return function any
+local function entries(signature, body)
+  local parameters, op = parse(signature)
+  local wrapper, sizes_at = #parameters > 0 and generate(op, parameters, body) or body, nil
+  for index, parameter in ipairs(parameters) do
+    if parameter.type == "sizes" then sizes_at = index end
+  end
+  local function any(...) return wrapper(resolve(op, parameters, gather_sizes(sizes_at, ...))) end
+  if not sizes_at then return wrapper, #parameters > 0 and #parameters + 1 or 0, any end
+  assert(sizes_at <= 2, "sizes must be the first or the second parameter")
+  local function spread(x, a, b, c, d, e)
+    local sizes, last = few_sizes(a, b, c, d, e)
+    if sizes_at == 1 then
+      if sizes then return wrapper(sizes, last) end
+      return any(a, b, c, d, e)
+    end
+    if sizes then return wrapper(x, sizes, last) end
+    return any(x, a, b, c, d, e)
+  end
+  return sizes_at == 1 and function(a, b, c, d, e) return spread(nil, a, b, c, d, e) end or spread, sizes_at + 4, any
 end
 
 --- The wrapper is made on the first call, since making them all would double the time to load the package.
@@ -193,9 +268,9 @@ end
 ---@param body function
 ---@return fun(...): any, any, any
 return function(signature, body)
-  local wrapper
+  local usual, most, any
   return function(...)
-    wrapper = wrapper or generate(signature, body)
-    return wrapper(...)
+    if not usual then usual, most, any = entries(signature, body) end
+    return (select("#", ...) <= most and usual or any)(...)
   end
 end

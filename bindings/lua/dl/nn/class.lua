@@ -64,6 +64,8 @@ local function instantiate(class, ...)
     if parts.caller then return pass(parts.caller(self, ...)) end
     return pass(self:forward(...))
   end
+  -- Traces then hold one layer or one op, and are shared. Those of whole models take long to compile, and often fail.
+  jit.off(record.__call)
   parts.register(record)
   local module = setmetatable({}, record)
   running[record.__call] = module

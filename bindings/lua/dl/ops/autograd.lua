@@ -36,7 +36,7 @@ Tensor.backward = op(
 )
 
 ---@return boolean
-function dl.is_grad_enabled() return C.dlr_grad_enabled(ctx) end
+function dl.is_grad_enabled() return (C.dlr_grad_enabled(ctx)) end
 
 dl.set_grad_enabled = op("set_grad_enabled(mode: bool)", function(mode) C.dlr_set_grad_enabled(ctx, mode) end)
 

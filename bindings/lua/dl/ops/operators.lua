@@ -65,8 +65,9 @@ function fields.grad(x)
   return native.keep(native.result(grad))
 end
 
-function fields.requires_grad(x) return C.dlr_requires_grad(pointer(x, "requires_grad")) end
-function fields.is_leaf(x) return C.dlr_is_leaf(pointer(x, "is_leaf")) end
+-- LuaJIT cannot compile a tail call of a C function that returns bool.
+function fields.requires_grad(x) return (C.dlr_requires_grad(pointer(x, "requires_grad"))) end
+function fields.is_leaf(x) return (C.dlr_is_leaf(pointer(x, "is_leaf"))) end
 function fields.is_cuda(x) return x:device() ~= "cpu" end
 
 function fields.grad_fn(x)

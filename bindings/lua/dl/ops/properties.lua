@@ -75,7 +75,7 @@ end
 function Tensor:is_floating_point() return C.dlr_dtype_of(pointer(self, "is_floating_point")) <= C.DLR_BFLOAT16 end
 
 ---@return boolean
-function Tensor:is_contiguous() return C.dlr_is_contiguous(pointer(self, "is_contiguous")) end
+function Tensor:is_contiguous() return (C.dlr_is_contiguous(pointer(self, "is_contiguous"))) end
 
 dl.numel, dl.is_floating_point = Tensor.numel, Tensor.is_floating_point
 

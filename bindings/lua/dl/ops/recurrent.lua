@@ -5,7 +5,7 @@ local ffi = require("ffi")
 local native = require("dl.native")
 local op = require("dl.signature")
 
-local C = native.C
+local C, Options = native.C, ffi.typeof("dlr_recurrent_options")
 
 --- The C tensors of a first state, which is false for zeros.
 ---@param name string
@@ -54,8 +54,7 @@ for _, name in ipairs({ "lstm", "gru" }) do
       end
       local count = layers * (bidirectional and 2 or 1)
       local array = weights(name, params, count, has_biases and 4 or 2)
-      local options = ffi.new("dlr_recurrent_options",
-        { ffi.sizeof("dlr_recurrent_options"), train and dropout or 0, bidirectional, batch_first })
+      local options = Options(ffi.sizeof(Options), train and dropout or 0, bidirectional, batch_first)
       local h, c = states(name, hx)
       local ends
       if type(lengths) ~= "nil" then ends = C.dlr_hold(native.ctx, native.pointer(lengths, name .. ": lengths")) end

@@ -210,15 +210,20 @@ function native.call(action, ...)
   return result(tensor)
 end
 
+---@type any
+local second = ffi.new("dlr_tensor *[2]")
+
+--- The last argument of native.call_pair().
+native.FURTHER = second
+
 --- The same for a function whose last parameter receives a second tensor, and perhaps a third.
 ---@param action any
 ---@param ... any
 ---@return any, any, any
 function native.call_pair(action, ...)
-  local second, arguments, count = ffi.new("dlr_tensor *[2]"), { ... }, select("#", ...) + 1
-  arguments[count] = second
-  local tensor = action(ctx, unpack(arguments, 1, count))
-  if tensor == nil and native.made_room(...) then tensor = action(ctx, unpack(arguments, 1, count)) end
+  second[0], second[1] = nil, nil
+  local tensor = action(ctx, ...)
+  if tensor == nil and native.made_room(...) then tensor = action(ctx, ...) end
   if tensor == nil then native.raise_pending() end
   local other = wrap(second[0])
   if second[1] == nil then return result(tensor), other end

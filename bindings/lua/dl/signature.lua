@@ -172,7 +172,8 @@ end
 return function(NAMES, SPARE)
   if type(SPARE) ~= "nil" or HAS_TABLE then NAMES = by_name(NAMES, SPARE) end
   CONVERSIONS
-  local first, second, third = body(VALUES)
+  local first, second, third, fourth = body(VALUES)
+  assert(type(fourth) == "nil", "a body gives at most three results")
   hold(NAMES)
   if type(third) ~= "nil" then return first, second, third end
   if type(second) ~= "nil" then return first, second end

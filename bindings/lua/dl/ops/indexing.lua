@@ -220,7 +220,7 @@ local SORT = "(input: tensor, dim: int = -1, descending: bool = false, stable: b
 local TOPK = "(input: tensor, k: int, dim: int = -1, largest: bool = true, sorted: bool?)"
 
 define.both("sort" .. SORT, function(x, dim, descending)
-  return call_pair(C.dlr_sort, x, dim, descending)
+  return call_pair(C.dlr_sort, x, dim, descending, native.FURTHER)
 end)
 
 define.both("argsort" .. SORT, function(x, dim, descending)
@@ -228,12 +228,12 @@ define.both("argsort" .. SORT, function(x, dim, descending)
 end)
 
 define.both("topk" .. TOPK, function(x, k, dim, largest)
-  return call_pair(C.dlr_topk, x, k, dim, largest)
+  return call_pair(C.dlr_topk, x, k, dim, largest, native.FURTHER)
 end)
 
 define.both("median(input: tensor, dim: int?, keepdim: bool = false)", function(x, dim, keepdim)
   if not dim then return call(C.dlr_median_all, x) end
-  return call_pair(C.dlr_median, x, dim, keepdim)
+  return call_pair(C.dlr_median, x, dim, keepdim, native.FURTHER)
 end)
 
 define.both("cumsum(input: tensor, dim: int, dtype: dtype?)", function(x, dim, dtype)

@@ -33,8 +33,8 @@ for rank = 1, 2 do
     function(x, size, stride, padding, dilation, ceil_mode, return_indices)
       size, stride = axes(max, "kernel_size", rank, size), axes(max, "stride", rank, stride)
       padding, dilation = axes(max, "padding", rank, padding), axes(max, "dilation", rank, dilation)
-      if return_indices then return native.call_pair(max_pool, x, size, stride, padding, dilation, ceil_mode) end
-      return call(max_pool, x, size, stride, padding, dilation, ceil_mode, nil)
+      if not return_indices then return call(max_pool, x, size, stride, padding, dilation, ceil_mode, nil) end
+      return native.call_pair(max_pool, x, size, stride, padding, dilation, ceil_mode, native.FURTHER)
     end
   )
 
@@ -52,7 +52,7 @@ for rank = 1, 2 do
     adaptive_max .. "(input: tensor, output_size: ints, return_indices: bool = false)",
     function(x, size, return_indices)
       size = axes(adaptive_max, "output_size", rank, size)
-      if return_indices then return native.call_pair(C["dlr_" .. adaptive_max], x, size) end
+      if return_indices then return native.call_pair(C["dlr_" .. adaptive_max], x, size, native.FURTHER) end
       return call(C["dlr_" .. adaptive_max], x, size, nil)
     end
   )

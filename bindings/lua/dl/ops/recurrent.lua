@@ -5,7 +5,7 @@ local ffi = require("ffi")
 local native = require("dl.native")
 local op = require("dl.signature")
 
-local C, Options = native.C, ffi.typeof("dlr_recurrent_options")
+local C, call_pair, Options = native.C, native.call_pair, ffi.typeof("dlr_recurrent_options")
 
 --- The C tensors of a first state, which is false for zeros.
 ---@param name string
@@ -14,7 +14,7 @@ local C, Options = native.C, ffi.typeof("dlr_recurrent_options")
 ---@return any c
 local function states(name, hx)
   if hx == false then return nil, nil end
-  if name:find("^gru") then return native.pointer(hx, name .. ": hx"), nil end
+  if name:sub(1, 3) == "gru" then return native.pointer(hx, name .. ": hx"), nil end
   if type(hx) ~= "table" or #hx ~= 2 then
     errors.raise("%s: expected the state as a list { h, c }, got %s", name, native.describe(hx))
   end
@@ -58,8 +58,8 @@ for _, name in ipairs({ "lstm", "gru" }) do
       local h, c = states(name, hx)
       local ends
       if type(lengths) ~= "nil" then ends = C.dlr_hold(native.ctx, native.pointer(lengths, name .. ": lengths")) end
-      if name == "gru" then return native.call_pair(C.dlr_gru, x, ends, h, array, 4 * count, options) end
-      return native.call_pair(C.dlr_lstm, x, ends, h, c, array, 4 * count, options)
+      if name == "gru" then return call_pair(C.dlr_gru, x, ends, h, array, 4 * count, options, native.FURTHER) end
+      return call_pair(C.dlr_lstm, x, ends, h, c, array, 4 * count, options, native.FURTHER)
     end
   )
 
@@ -69,7 +69,7 @@ for _, name in ipairs({ "lstm", "gru" }) do
     function(x, hx, ...)
       local array, h, c = weights(cell, { ... }, 1, 4), states(cell, hx)
       if name == "gru" then return native.call(C.dlr_gru_cell, x, h, array) end
-      return native.call_pair(C.dlr_lstm_cell, x, h, c, array)
+      return call_pair(C.dlr_lstm_cell, x, h, c, array, native.FURTHER)
     end
   )
 end

@@ -57,7 +57,7 @@ end)
 for name, pairwise in pairs({ min = "minimum", max = "maximum" }) do
   local along, overall = C["dlr_" .. name], C["dlr_a" .. name]
   local extreme = op(name .. "(input: tensor, dim: int?, keepdim: bool = false)", function(x, dim, keepdim)
-    if dim then return native.call_pair(along, x, dim, keepdim) end
+    if dim then return native.call_pair(along, x, dim, keepdim, native.FURTHER) end
     return reduce(overall, x, nil, keepdim)
   end)
   dl[name] = function(x, other, ...)

@@ -141,7 +141,7 @@ function LocalSGD:load_state_dict(saved)
 end
 
 local options_of = op("LocalSGD(period: int = 1, warmup_steps: int = 0, group: any?, block: any?, "
-  .. "block_period: int = 1)", function(...) return ... end)
+  .. "block_period: int = 1)", function(...) return { ... } end)
 
 --- LocalSGD(optimizer, period = 1, warmup_steps = 0, group = dl.world, block, block_period = 1)
 ---@param optimizer dl.optim.Optimizer
@@ -151,7 +151,7 @@ return function(optimizer, ...)
   if type(optimizer) ~= "table" or not rawget(optimizer, "rule") then
     errors.raise("LocalSGD: expected one of dl.optim's optimisers, got %s", parts.describe(optimizer))
   end
-  local period, warmup_steps, group, block, block_period = options_of(...)
+  local period, warmup_steps, group, block, block_period = unpack(options_of(...), 1, 5)
   if period < 1 or block_period < 1 or warmup_steps < 0 then
     errors.raise("LocalSGD: period and block_period must be at least 1 and warmup_steps at least 0, got %d, %d and %d",
       period, block_period, warmup_steps)

@@ -12,6 +12,8 @@ static void random_pooling(trial *t) {
         shape[2 + axis] = (size[axis] - 1) * dilation[axis] + between(t, 1, 6);
         result[axis] = between(t, 1, 9);
     }
+    if (one_in(t, 3)) /* windows that tile the image */
+        for (int axis = 0; axis < 2; axis++) stride[axis] = size[axis], dilation[axis] = 1, shape[2 + axis] += 3;
     t->whole = one_in(t, 2); /* makes ties */
     dlr_tensor *x = parameter(t, shape, 4), *y;
     bool ceil_mode = one_in(t, 2), flag = one_in(t, 2);
@@ -95,8 +97,8 @@ static void expect_close(outcome expected, outcome actual, dlr_context *ctx, int
                      actual.values[i], expected.values[i]);
 }
 
-/* Each path gives the reference's values to rounding, and its own bits on any number of threads. $DLR_TRIALS asks for
- * more cases. */
+/* Each path gives the reference's values to rounding, and in eager mode its own bits on any number of threads. A plan's
+ * bands depend on that number. $DLR_TRIALS asks for more cases. */
 static void agrees_with_reference(void **state) {
     static const char *const paths[] = {"portable", "avx2", "avx512"};
     scenario run = *(scenario *)*state;
@@ -107,11 +109,16 @@ static void agrees_with_reference(void **state) {
         for (int i = 0; i < 3; i++) {
             if (!dlr_isa_available(paths[i])) continue;
             dlr_context *ctx = new_context(paths[i]);
-            outcome alone = run_trial(ctx, run, seed, false, seed % 3 != 0);
+            outcome alone = run_trial(ctx, run, seed, false, false);
             expect_close(expected, alone, ctx, seed);
             dlr_set_threads(ctx, 2 + seed % (MAX_THREADS - 1));
-            expect_equal(alone, run_trial(ctx, run, seed, false, seed % 3 != 0), ctx, seed);
+            expect_equal(alone, run_trial(ctx, run, seed, false, false), ctx, seed);
             free(alone.values);
+            if (seed % 3 != 0) {
+                outcome planned = run_trial(ctx, run, seed, false, true);
+                expect_close(expected, planned, ctx, seed);
+                free(planned.values);
+            }
             dlr_context_free(ctx);
         }
         free(expected.values);

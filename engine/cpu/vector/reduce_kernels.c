@@ -1,9 +1,10 @@
 /* float32 sums and extremes. Sums are taken in float over short runs and in double across them, so their error does not
  * grow with the length. How the work is split depends on the shape alone. */
 #include "cpu/vector/chunks.h"
+#include "cpu/vector/lanes.h"
 #include <math.h>
 
-enum { RUN = 32, COLUMNS = 256, TASK_ELEMENTS = 1 << 15, MAX_PARTS = 64 };
+enum { RUN = 32, ROWS = 8, COLUMNS = 256, TASK_ELEMENTS = 1 << 15, MAX_PARTS = 64 };
 
 typedef struct work {
     dlr_reduction how;
@@ -56,16 +57,29 @@ DLR_INLINE void reduce_row(dlr_reduction how, const work *w, const float *x, int
     }
 }
 
+DLR_INLINE vfloat v_combine(dlr_reduction how, vfloat a, vfloat b) {
+    if (how == DLR_REDUCE_SUM) return a + b;
+    return v_select((how == DLR_REDUCE_MIN ? a < b : a > b) | ~(a <= INFINITY), a, b);
+}
+
+/* A few evenly spaced rows at a time, so that memory is still read almost in order. */
 DLR_INLINE void reduce_columns(dlr_reduction how, const work *w, const float *x, int64_t width, int64_t first,
                                int64_t end, double *totals) {
+    const int last = w->reduced.ndim - 1;
+    const int64_t step = w->reduced.stride[last];
     int64_t index[DLR_MAX_DIMS];
     x += dlr_walk_seek(&w->reduced, first, index);
     for (int64_t at = first; at < end;) {
         float run[COLUMNS];
-        for (int64_t j = 0; j < width; j++) run[j] = (float)identity(how);
-        for (int64_t stop = dlr_min64(at + RUN, end); at < stop; at++) {
-            for (int64_t j = 0; j < width; j++) run[j] = COMBINE(how, run[j], x[j]);
-            x += dlr_walk_advance(&w->reduced, index, w->reduced.ndim - 1, 1);
+        for (int64_t j = 0; j < width; j += DLR_LANES) v_store(run + j, v_splat((float)identity(how)));
+        for (int64_t stop = dlr_min64(at + RUN, end), rows; at < stop; at += rows) {
+            rows = dlr_min64(dlr_min64(ROWS, stop - at), w->reduced.shape[last] - index[last]);
+            DLR_FOR_VECTORS(j, n, width, {
+                vfloat value = v_load(run + j);
+                for (int64_t r = 0; r < rows; r++) value = v_combine(how, value, v_read(x + r * step + j, n));
+                v_store(run + j, value);
+            });
+            x += dlr_walk_advance(&w->reduced, index, last, rows);
         }
         for (int64_t j = 0; j < width; j++) totals[j] = COMBINE(how, totals[j], (double)run[j]);
     }

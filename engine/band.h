@@ -24,7 +24,8 @@ typedef struct dlr_band_member {
     /* The operands that nothing outside the band uses. Each thread's room holds one part of them, and their addresses
      * are those in the first thread's. */
     unsigned local;
-    size_t scratch_at; /* in the same room */
+    unsigned by_sample; /* the operands of which every member touches only the samples of its part */
+    size_t scratch_at;  /* in the same room */
     _Atomic int64_t nanoseconds;
 
     /* Set by the back end. */

@@ -2,7 +2,7 @@
 #ifndef DLR_KERNELS_CORE_H
 #define DLR_KERNELS_CORE_H
 
-/* COPY       out[0] = in[0], of the same shape, converted. With no in[0], out[0] = num[0].
+/* COPY       out[0] = in[0], of the same shape, converted, or num[0] without it. attr[0] marks one part of a cat.
  * POINTWISE  out[0] = function attr[0] of in[0..2], computed in the type attr[1] (float32, float64 or int64). The
  * inputs have the output's shape and any types. An absent in[k] stands for num[k]. out[0] may be one of the inputs.
  * REDUCE     out[0] = num[0] * reduction attr[0] of in[0] over the dimensions whose bits are set in attr[1]. out[0] has

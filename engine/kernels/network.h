@@ -1,13 +1,13 @@
-/* The operands of the network kernels. Values have floating-point types, and no output shares memory with an input. */
+/* The operands of the network kernels. Values have floating-point types. Outputs share no memory unless so noted. */
 #ifndef DLR_KERNELS_NETWORK_H
 #define DLR_KERNELS_NETWORK_H
 
 /* Normalisation. x = in[0]. All operands have its number of dimensions, and either its size or 1 in each.
  * MOMENTS         out[0] and out[1] = the mean and the biased variance of x over the dimensions where they have size 1;
  *                 0 if x is empty.
- * NORMALIZE       out[0] = (x - in[1]) * in[2] * in[3] + in[4]. in[3] and in[4] may be absent.
+ * NORMALIZE       out[0] = (x - in[1]) * in[2] * in[3] + in[4]. in[3] and in[4] may be absent. out[0] may be x.
  * NORMALIZE_SUMS  out[0] and out[1] = the sums of in[3] and of in[3] * (x - in[1]) * in[2], reduced as by MOMENTS.
- * NORMALIZE_GRAD  out[0] = in[3] * in[2] - num[0] * (in[4] + (x - in[1]) * in[5]).
+ * NORMALIZE_GRAD  out[0] = in[3] * in[2] - num[0] * (in[4] + (x - in[1]) * in[5]). out[0] may be x or in[3].
  *
  * Windows. Operands are [n, c, h, w]; attr and num say which pixels of the source make each pixel of the result, as
  * kernels/windows.h works out.

@@ -32,6 +32,15 @@ static bool same_outside(const dlr_tensor *a, const dlr_tensor *b, int dim) {
     return a->ndim == b->ndim;
 }
 
+/* Tells the planner that nothing else is written to `part`, so that `x` can be made there in the first place. */
+static void copy_part(dlr_context *ctx, dlr_tensor *part, dlr_tensor *x) {
+    static const dlr_op part_op = {.name = "cat", .kernel = DLR_KERNEL_COPY};
+    if (part && !x->is_number && x->storage->device == part->storage->device)
+        dlr_apply(ctx, &part_op, &(dlr_call){.in = {x}, .out = {part}, .attr = {true}});
+    else
+        dlr_copy_(ctx, part, x);
+}
+
 static dlr_tensor *join(dlr_context *ctx, const char *name, dlr_tensor *const *tensors, int count, int64_t along) {
     int first = 0, dim;
     while (first < count - 1 && is_placeholder(tensors[first])) first++;
@@ -60,7 +69,7 @@ static dlr_tensor *join(dlr_context *ctx, const char *name, dlr_tensor *const *t
     int64_t start = 0;
     for (int k = 0; k < count && !dlr_failed(ctx); k++) {
         if (is_placeholder(tensors[k])) continue;
-        dlr_copy_(ctx, dlr_narrow(ctx, y, dim, start, tensors[k]->shape[dim]), tensors[k]);
+        copy_part(ctx, dlr_narrow(ctx, y, dim, start, tensors[k]->shape[dim]), tensors[k]);
         start += tensors[k]->shape[dim];
     }
     dlr_set_grad_enabled(ctx, tracking);

@@ -134,6 +134,7 @@ static void find_locals(const former *f, dlr_band *band) {
         EACH_VIEW(view, k, &f->plan->instrs[f->members[m]].instr) {
             const usage *use = usage_of(f, f->by_members, view);
             dlr_plan_slot *slot = &f->plan->slots[dlr_slot_of(view)];
+            band->members[m].by_sample |= (unsigned)!use->across << k;
             if (slot->kind != DLR_SLOT_TEMPORARY || use->across || use->count != slot->uses) continue;
             if (!slot->local) slot->bytes = slot->bytes / (size_t)band->samples * (size_t)band->part;
             slot->local = true;

@@ -1,70 +1,140 @@
-/* Folds an element-wise instruction into the kernel that produces its input, when nothing else reads that input. The
- * producer then writes the consumer's result, at its own place in the program. */
+/* Folds an addition, a ReLU or its gate into the kernel that produces its input, when nothing else reads that input. */
 #include "kernels/functions.h"
-#include "plan/plan.h"
+#include "plan/sweep.h"
 
-static const struct {
+typedef struct rule {
     dlr_function function;
     dlr_epilogue epilogue;
     int value; /* the input that the producer makes */
-    int gate;  /* the input that becomes its gate, or -1 */
-} rules[] = {
-    {DLR_FUNCTION_RELU, DLR_THEN_RELU, 0, -1},
-    {DLR_FUNCTION_RELU_GRAD, DLR_THEN_GATE, 1, 0},
-};
+    int other; /* the input that becomes its gate or addend, or -1 */
+} rule;
 
-/* Views never overlap themselves when written, so this also means that the offset is 0 on every replay. */
-static bool fills_slot(const dlr_plan *plan, const dlr_view *view) {
-    const dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
-    return slot->kind != DLR_SLOT_EXTERNAL && (size_t)dlr_view_numel(view) * dlr_dtype_size(view->dtype) == slot->bytes;
+static const rule relu = {DLR_FUNCTION_RELU, DLR_THEN_RELU, 0, -1};
+static const rule gate = {DLR_FUNCTION_RELU_GRAD, DLR_THEN_GATE, 1, 0};
+static const rule adds[] = {{DLR_FUNCTION_ADD, DLR_THEN_ADD, 0, 1}, {DLR_FUNCTION_ADD, DLR_THEN_ADD, 1, 0}};
+
+static int count_uses(const dlr_instr *instr, size_t slot) {
+    int count = 0;
+    for (int k = 0; k < DLR_PLAN_OPERANDS; k++)
+        count += dlr_plan_view(instr, k) && dlr_slot_of(dlr_plan_view(instr, k)) == slot;
+    return count;
 }
 
-/* Whether the two walk memory in step: the same type, and the same strides for the same sizes. */
-static bool in_step(const dlr_view *a, const dlr_view *b) {
-    if (a->dtype != b->dtype || a->ndim != b->ndim) return false;
-    for (int d = 0; d < a->ndim; d++)
-        if (a->shape[d] != b->shape[d] || (a->shape[d] > 1 && a->stride[d] != b->stride[d])) return false;
-    return true;
+/* If instruction `at` fits the rule, the earlier one that makes its input for it alone, and could write its result. */
+static dlr_plan_instr *producer_for(const dlr_plan *plan, size_t at, const rule *r) {
+    const dlr_instr *consumer = &plan->instrs[at].instr;
+    if (consumer->kernel != DLR_KERNEL_POINTWISE || consumer->attr[0] != r->function || consumer->epilogue) return NULL;
+    const dlr_view *value = consumer->in[r->value], *result = consumer->out[0];
+    if (!value || !dlr_is_whole(plan, result) || !dlr_in_step(value, result)) return NULL;
+    if (r->other >= 0) {
+        const dlr_view *other = consumer->in[r->other];
+        if (!other || !dlr_in_step(other, result)) return NULL;
+        if (dlr_slot_of(other) == dlr_slot_of(result) || dlr_slot_of(other) == dlr_slot_of(value)) return NULL;
+    }
+    const dlr_plan_slot *between = dlr_slot_for(plan, value), *target = dlr_slot_for(plan, result);
+    if (between != target && (between->kind != DLR_SLOT_TEMPORARY || between->uses != 1 || target->used_until))
+        return NULL;
+    dlr_plan_instr *producer = dlr_last_writer(plan, value);
+    if (!producer || between->used_until != between->written_until || !dlr_is_whole(plan, value)) return NULL;
+    const dlr_view *made = producer->instr.out[0];
+    bool fits = made && dlr_slot_of(made) == dlr_slot_of(value) && made->dtype == value->dtype;
+    return fits && dlr_is_whole(plan, made) && count_uses(&producer->instr, dlr_slot_of(value)) == 1 ? producer : NULL;
 }
 
-/* Gives `view` the geometry of `like`. The producer may see the same memory in another shape, as a matrix say. */
-static void recast(const dlr_view *view, const dlr_view *like) { *(dlr_view *)view = *like; }
+/* `view` in the geometry of `like`: the producer may see the same memory in another shape, as a matrix say. */
+static const dlr_view *recast(dlr_plan *plan, const dlr_view *view, const dlr_view *like) {
+    dlr_view *copy = dlr_plan_copy_view(plan, view);
+    if (copy) *copy = *like;
+    return copy;
+}
 
-static void try_rule(dlr_plan *plan, size_t at, size_t rule) {
-    dlr_instr *consumer = &plan->instrs[at].instr;
-    const dlr_view *value = consumer->in[rules[rule].value], *result = consumer->out[0];
-    const dlr_view *gate = rules[rule].gate < 0 ? NULL : consumer->in[rules[rule].gate];
-    if (!value || (rules[rule].gate >= 0 && !gate)) return;
-    dlr_plan_slot *between = &plan->slots[dlr_slot_of(value)], *target = &plan->slots[dlr_slot_of(result)];
-    if (between->kind != DLR_SLOT_TEMPORARY || between->uses != 2 || between == target || target->first != at) return;
-    if (!fills_slot(plan, value) || !fills_slot(plan, result) || !in_step(value, result)) return;
-
-    dlr_instr *producer = &plan->instrs[between->first].instr;
-    const dlr_view *made = producer->out[0];
-    if (between->first == at || producer->epilogue || !made || dlr_slot_of(made) != dlr_slot_of(value)) return;
-    if (producer->kernel == DLR_KERNEL_ACTION || !fills_slot(plan, made)) return;
-    if (gate && (!in_step(gate, result) || plan->slots[dlr_slot_of(gate)].written_until > between->first)) return;
-
-    dlr_instr fused = *producer;
-    fused.epilogue = rules[rule].epilogue;
-    fused.gate = gate ? made : NULL;
-    char message[DLR_MESSAGE_SIZE];
-    if (plan->device->backend->prepare(plan->device->state, &fused, message) != DLR_OK) return;
-    recast(result, made);
-    if (gate) recast(gate, made);
-    producer->epilogue = fused.epilogue;
-    producer->out[0] = result;
-    producer->gate = gate;
-    target->first = between->first;
+/* Drops instruction `at`, whose result `producer` now writes. */
+static void hand_over(dlr_plan *plan, size_t at, const dlr_plan_instr *producer) {
+    dlr_plan_slot *target = dlr_slot_for(plan, producer->instr.out[0]);
+    dlr_sweep_past(plan, at);
+    target->written_until = target->used_until = (size_t)(producer - plan->instrs) + 1;
     plan->instrs[at].dropped = true;
 }
 
-void dlr_plan_fuse(dlr_plan *plan) {
-    dlr_plan_trace(plan);
-    for (size_t at = 0; at < plan->instr_count; at++) {
-        const dlr_instr *instr = &plan->instrs[at].instr;
-        if (plan->instrs[at].dropped || instr->kernel != DLR_KERNEL_POINTWISE) continue;
-        for (size_t rule = 0; rule < sizeof rules / sizeof *rules; rule++)
-            if (instr->attr[0] == rules[rule].function) try_rule(plan, at, rule);
+/* The producer stays where it is if the other operand is ready there, and else takes the consumer's place. */
+static bool try_rule(dlr_plan *plan, size_t at, const rule *r) {
+    dlr_plan_instr *producer = producer_for(plan, at, r);
+    if (!producer || producer->instr.epilogue & ~(r->epilogue == DLR_THEN_ADD ? 0u : DLR_THEN_ADD)) return false;
+    const dlr_instr *consumer = &plan->instrs[at].instr;
+    const dlr_view *other = r->other < 0 ? NULL : consumer->in[r->other], *made = producer->instr.out[0];
+    bool moves = other && dlr_slot_for(plan, other)->written_until > (size_t)(producer - plan->instrs);
+    if (moves && (producer->instr.out[1] || !dlr_inputs_stand(plan, producer))) return false;
+
+    dlr_plan_instr fused = *producer;
+    const dlr_view **extra = r->epilogue == DLR_THEN_ADD ? &fused.instr.addend : &fused.instr.gate;
+    fused.instr.epilogue |= r->epilogue;
+    if (other) *extra = made;
+    if (!dlr_routine_for(plan, fused.instr)) return false;
+    fused.instr.out[0] = recast(plan, consumer->out[0], made);
+    if (other) *extra = recast(plan, other, made);
+    if (plan->out_of_memory) return false;
+
+    if (moves) {
+        dlr_sweep_past(plan, at);
+        for (int k = 0; k < DLR_PLAN_OPERANDS; k++)
+            if (dlr_plan_view(&fused.instr, k)) dlr_slot_for(plan, dlr_plan_view(&fused.instr, k))->used_until = at + 1;
+        producer->dropped = true;
+        plan->instrs[at] = fused;
+    } else {
+        *producer = fused;
+        hand_over(plan, at, producer);
     }
+    return true;
+}
+
+/* A sum goes to the later of its two producers if that takes it, since then nothing has to move. */
+static bool try_add(dlr_plan *plan, size_t at) {
+    const dlr_view *const *in = plan->instrs[at].instr.in;
+    if (!in[0] || !in[1] || !dlr_is_float(in[0]->dtype)) return false;
+    int later = dlr_slot_for(plan, in[1])->written_until > dlr_slot_for(plan, in[0])->written_until;
+    return try_rule(plan, at, &adds[later]) || try_rule(plan, at, &adds[!later]);
+}
+
+void dlr_plan_fuse(dlr_plan *plan) {
+    dlr_sweep_start(plan);
+    for (size_t at = 0; at < plan->instr_count; at++)
+        if (!try_rule(plan, at, &relu) && !try_rule(plan, at, &gate) && !try_add(plan, at)) dlr_sweep_past(plan, at);
+}
+
+static bool is_all_of(const dlr_plan *plan, const dlr_view *view, const dlr_view *other) {
+    return other && dlr_slot_of(view) == dlr_slot_of(other) && dlr_in_step(view, other) && dlr_is_whole(plan, view);
+}
+
+/* The result of the max pool that `gradient` belongs to, if that pooled `x` and neither has changed since. */
+static const dlr_view *pooled_from(const dlr_plan *plan, const dlr_instr *gradient, const dlr_view *x) {
+    const dlr_plan_instr *pool = dlr_last_writer(plan, gradient->in[1]);
+    if (!pool || pool->instr.kernel != DLR_KERNEL_MAX_POOL || !dlr_inputs_stand(plan, pool)) return NULL;
+    const dlr_view *y = pool->instr.out[0];
+    bool fits = is_all_of(plan, x, pool->instr.in[0]) && is_all_of(plan, gradient->in[1], pool->instr.out[1]);
+    return fits && dlr_last_writer(plan, y) == pool && dlr_is_whole(plan, y) && y->dtype == gradient->in[0]->dtype
+               ? y
+               : NULL;
+}
+
+/* A max pool's gradient reaches only the pixels that its result copied, so a gate on the pool's input can be one on its
+ * result. That is smaller, and the input need not last until the backward pass. */
+static bool try_gating_pool(dlr_plan *plan, size_t at) {
+    dlr_plan_instr *gradient = producer_for(plan, at, &gate), early = plan->instrs[at];
+    if (!gradient || gradient->instr.kernel != DLR_KERNEL_MAX_POOL_GRAD) return false;
+    const dlr_view *result = early.instr.out[0], *pooled = pooled_from(plan, &gradient->instr, early.instr.in[0]);
+    if (!pooled || !dlr_in_step(result, gradient->instr.out[0])) return false;
+    early.instr.in[gate.other] = pooled;
+    early.instr.in[gate.value] = gradient->instr.in[0];
+    early.instr.out[0] = dlr_plan_add_view(plan, pooled, dlr_plan_add_slot(plan, dlr_slot_for(plan, pooled)->bytes));
+    if (!early.instr.out[0] || !dlr_plan_insert(plan, (size_t)(gradient - plan->instrs), &early)) return false;
+    gradient->instr.in[0] = early.instr.out[0];
+    gradient->instr.out[0] = result;
+    hand_over(plan, at, gradient);
+    return true;
+}
+
+void dlr_plan_gate_pooled(dlr_plan *plan) {
+    dlr_sweep_start(plan);
+    for (size_t at = 0; at < plan->instr_count; at++)
+        if (!try_gating_pool(plan, at)) dlr_sweep_past(plan, at);
 }

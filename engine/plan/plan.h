@@ -30,6 +30,7 @@ typedef struct dlr_plan_slot {
     size_t bytes;
     size_t at; /* in the arena, or if `local` in a band's room */
     bool local;
+    bool passed_on;         /* a later temporary has taken over that place */
     const void *last_block; /* of a kept one */
     size_t group;           /* the last group of tasks that used it, from 1; see dlr_plan_list_tasks() */
     bool group_writes;
@@ -85,7 +86,12 @@ bool dlr_plan_settle(dlr_plan *plan);
 /* The passes, in order. */
 void dlr_plan_drop_unused(dlr_plan *plan);
 void dlr_plan_fold_norms(dlr_plan *plan);
+void dlr_plan_drop_outputs(dlr_plan *plan);
+void dlr_plan_rename(dlr_plan *plan);
+void dlr_plan_gate_pooled(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan);
+void dlr_plan_recompute(dlr_plan *plan);
+void dlr_plan_join(dlr_plan *plan);
 void dlr_plan_form_bands(dlr_plan *plan);
 void dlr_plan_lay_out(dlr_plan *plan);
 void dlr_plan_list_tasks(dlr_plan *plan);

@@ -23,10 +23,12 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
     dlr_device *device = plan->device;
     if (!place_results(ctx, plan)) return false;
     if (!device->arena || device->arena_bytes < plan->arena_bytes) {
+        size_t cached = device->cached;
         dlr_arena_free(device);
         device->arena = dlr_take_memory(ctx, "step", device, plan->arena_bytes);
         if (!device->arena) return false;
         device->arena_bytes = plan->arena_bytes;
+        dlr_blocks_trim(device, cached); /* nothing else is likely to want the old one */
     }
     size_t room = 0;
     for (size_t i = 0; i < plan->instr_count; i++) {

@@ -1,0 +1,129 @@
+-- What the planner's rewrites save. rewrites_spec.c checks that they change no result.
+local dl = require("dl")
+local tensors = require("spec.support.tensors")
+
+local function images(n, channels, side) return dl.randn({ n, side, side, channels }):permute({ 0, 3, 1, 2 }) end
+
+-- The kernels of a step, as lines of "kernel (op) shapes".
+local function kernels_of(action)
+  dl.profiler.start()
+  dl.step(action)()
+  local lines = {}
+  for _, entry in ipairs(dl.profiler.stop().entries) do
+    lines[#lines + 1] = ("%s (%s) %s\n"):format(entry.kernel, entry.op, entry.shapes):rep(entry.calls)
+  end
+  return table.concat(lines)
+end
+
+local function count(kernels, pattern) return select(2, ("\n" .. kernels):gsub("\n" .. pattern, "")) end
+
+-- How often an element-wise kernel goes over a tensor of this shape.
+local function passes(kernels, shape)
+  local rest = " [^\n]*%[" .. table.concat(shape, ", ") .. "%]"
+  return count(kernels, "pointwise" .. rest) + count(kernels, "chain" .. rest) + count(kernels, "copy" .. rest)
+end
+
+local function arena_of(action)
+  dl.set_num_threads(1) -- which also frees the arena
+  collectgarbage()
+  local before = dl.stats().bytes_in_use
+  dl.step(action)()
+  return dl.stats().bytes_in_use - before
+end
+
+describe("the planner", function()
+  local threads = dl.get_num_threads()
+  after_each(function() dl.set_num_threads(threads) end)
+  if dl.isa() == "reference" then return end
+
+  it("leaves no element-wise pass over an activation in the standard models", function()
+    for name, shapes in pairs({
+      resnet20 = { { 2, 3, 32, 32 }, { 2, 16, 32, 32 }, { 2, 32, 16, 16 }, { 2, 64, 8, 8 } },
+      wideresnet = { { 2, 3, 32, 32 }, { 2, 16, 32, 32 }, { 2, 32, 16, 16 }, { 2, 64, 8, 8 } },
+      lenet5 = { { 2, 1, 28, 28 }, { 2, 6, 28, 28 }, { 2, 6, 14, 14 }, { 2, 16, 10, 10 }, { 2, 16, 5, 5 } },
+    }) do
+      local model, x = dl.models[name](), dl.randn(shapes[1])
+      local kernels = kernels_of(function() model(x):sum():backward() end)
+      assert.is_true(count(kernels, "conv_weight") > 0)
+      for _, shape in ipairs(shapes) do
+        assert.equal(0, passes(kernels, shape), kernels)
+      end
+    end
+  end)
+
+  it("moves a producer down to an addend that is made after it", function()
+    local x = dl.randn({ 5, 5 })
+    local function late() return (x:matmul(x) + x:t():contiguous()):relu() end
+    assert.equal(1, count(kernels_of(late), "matmul %(matmul %+ add %+ relu"))
+    tensors.assert_close(late(), dl.step(late)(), 1e-6)
+  end)
+
+  it("fuses a sum in place, also when it has a gradient", function()
+    local x, weight = dl.randn({ 5, 7 }), dl.randn({ 7, 7 }):requires_grad_()
+    assert.equal(0, passes(kernels_of(function() return x:matmul(weight):add_(x):relu():sum() end), { 5, 7 }))
+    assert.equal(0, passes(kernels_of(function() return x:matmul(weight:detach()):add_(x) end), { 5, 7 }))
+  end)
+
+  it("gates a max pool's gradient as eager mode does, at NaN and at ties with zero", function()
+    local x = dl.tensor({ { { { 0 / 0, 1, -1, -2, 0, -1, 2, 2 }, { 3, -1, -3, -1, -1, 0, 2, -5 } } } }):requires_grad_()
+    local function gradient()
+      x.grad = nil
+      dl.max_pool2d(x:relu(), 2):backward(dl.tensor({ { { { 1, 1 / 0, 0 / 0, 4 } } } }))
+      return x.grad + 0
+    end
+    assert.same({ 1, 0, 0, 0, 0, 0, 4, 0 }, gradient():select(2, 0):flatten():tolist())
+    assert.same(gradient():tolist(), dl.step(gradient)():tolist())
+  end)
+
+  it("makes the inputs of cat in its result", function()
+    local x, weight = images(2, 16, 3), dl.randn({ 16, 16, 1, 1 })
+    local function joined()
+      local skip = dl.conv2d(x, weight):relu()
+      return dl.cat({ skip, dl.conv2d(skip, weight) }, 1)
+    end
+    assert.equal(0, count(kernels_of(joined), "copy"))
+    tensors.assert_close(joined(), dl.step(joined)(), 1e-5)
+  end)
+
+  it("drops optional outputs and gradients that nobody needs", function()
+    local x, layer = images(2, 4, 6):requires_grad_(), dl.nn.Conv2d(4, 5, 1)
+    local pool = kernels_of(function() return dl.max_pool2d(x, 2):detach() end)
+    assert.matches("-> [2, 4, 3, 3]\n", pool, 1, true)
+    local function without(...)
+      local unwanted = { ... }
+      return kernels_of(function()
+        x.grad, layer.weight.grad, layer.bias.grad = nil, nil, nil
+        layer(x):sum():backward()
+        for _, tensor in ipairs(unwanted) do
+          tensor.grad = nil
+        end
+      end)
+    end
+    assert.matches("-> [5, 4, 1, 1] [5]\n", without(), 1, true)
+    assert.matches("-> [5, 4, 1, 1]\n", without(layer.bias), 1, true)
+    assert.equal(0, count(without(x), "conv_data"))
+    assert.equal(0, count(without(layer.weight, layer.bias), "conv_weight"))
+  end)
+
+  it("keeps one tensor, not two, for each norm and convolution", function()
+    local LAYERS, x, model = 10, images(32, 16, 16), dl.nn.Sequential()
+    for _ = 1, LAYERS do
+      model:append(dl.nn.Sequential { dl.nn.Conv2d(16, 16, 1), dl.nn.BatchNorm2d(16), dl.nn.ReLU() })
+    end
+    assert.is_true(arena_of(function() model(x):sum():backward() end) < (LAYERS + 4) * 4 * x:numel())
+  end)
+
+  it("writes a result over an input that is not needed again", function()
+    local x = dl.randn({ 2 ^ 16 })
+    assert.is_true(arena_of(function() return (x:cumsum(0) * 2):max() end) < 1.5 * 4 * x:numel())
+  end)
+
+  it("gives an arena that it has outgrown back to the system", function()
+    local small, large = dl.zeros(2 ^ 20), dl.zeros(2 ^ 21)
+    local step = dl.step(function(x) return x:cumsum(0):max() end)
+    arena_of(function() step(small) end)
+    local cached = dl.stats().bytes_cached
+    step(large)
+    assert.is_true(dl.stats().bytes_cached < cached + 2 ^ 20)
+  end)
+end)

@@ -4,6 +4,7 @@ local new_task = dofile((arg[0]:gsub("train%.lua$", "../task.lua")))
 
 local name, batch, steps = arg[1], assert(tonumber(arg[2])), assert(tonumber(arg[3]))
 local TOLERANCES = { { "float32", 2e-3 }, { "tf32", 2e-2 }, { "bfloat16", 1e-1 } }
+local RATE = name:find("resnet") and 2e-3 or 1e-2 -- at the higher rate, deep models magnify rounding to the tolerance
 
 --- A target on which the loss falls quickly, and so depends on the gradients: a corner of the input, or few labels.
 ---@param input dl.Tensor
@@ -23,7 +24,7 @@ end
 local function train()
   local task, losses = new_task(name, batch), {}
   local model = task.model
-  local optimizer = dl.optim.Adam(model, { lr = 1e-2, eps = 0.1 })
+  local optimizer = dl.optim.Adam(model, { lr = RATE, eps = 0.1 })
   local step = dl.step(function(input, noise)
     optimizer:zero_grad()
     local loss = task.criterion(model(input), learnable(input, noise))
@@ -32,7 +33,7 @@ local function train()
     return loss
   end)
   for index = 1, steps do
-    optimizer.param_groups[1].lr = 1e-2 / index
+    optimizer.param_groups[1].lr = RATE / index
     losses[index] = step(task.next_batch())
   end
   for index, loss in ipairs(losses) do losses[index] = loss:item() end

@@ -9,7 +9,7 @@ from tables import figure, least, ratio, row, shown, table
 from parts.session import PEER_SETTINGS, Session, peer_settings
 
 SHARE = 0.5
-STEPS = {True: 30, False: 2}  # after the first, by whether the model is small
+SMALL_STEPS, LARGE_STEPS = 30, 2  # after the first
 
 
 def peak(session: Session, contestant: Contestant, steps: int) -> float | None:
@@ -29,7 +29,7 @@ def measure(session: Session) -> None:
 
 
 def measure_model(session: Session, model: str) -> None:
-    job, steps = f"{model} {session.batch(model)}", STEPS[model in SMALL]
+    job, steps = f"{model} {session.batch(model)}", SMALL_STEPS if model in SMALL else LARGE_STEPS
     # Loading the compiler takes more memory than all the tensors of a small model.
     settings = peer_settings(model, compiled=model not in SMALL)
 

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from contest import BENCH, BUILD, Contestant, Rules, Worker, take_turns
@@ -14,7 +15,7 @@ from parts.session import Session, built, on
 
 SQUARES = (256, 512, 1024, 2048)
 SHARE_OF_PEAK, OF_ONEDNN = 0.85, 0.9
-MOST_ROUNDS, TURN_SECONDS, PASS_SECONDS = 5, 0.01, 1
+LAYER_RULES, SQUARE_RULES = Rules(5, 0.01, 1), Rules(9, 0.05, 4)  # for each pass
 
 
 def onednn_program(session: Session) -> list[str]:
@@ -30,12 +31,12 @@ class Roofline:
     def __init__(self, session: Session, threads: int, ours: Worker, theirs: Worker) -> None:
         self.session, self.threads, self.workers = session, threads, {"dlrun": ours, "oneDNN": theirs}
         self.limits = session.limits[threads]
-        self.rules = Rules(min(session.rules.rounds, MOST_ROUNDS), TURN_SECONDS, PASS_SECONDS)
         self.totals: dict[Layer, tuple[float | None, float | None]] = {}
 
     def time_pass(self, layer: Layer, name: str, title: str) -> list[float | None]:
         contestants = [Contestant(label, worker, layer.job(name)) for label, worker in self.workers.items()]
-        take_turns(contestants, self.rules)
+        rules = SQUARE_RULES if layer.kind == "matmul" else LAYER_RULES
+        take_turns(contestants, replace(rules, rounds=min(rules.rounds, self.session.rules.rounds)))
         self.session.record(contestants)
         ours, theirs = seconds = [contestant.best for contestant in contestants]
         rates = [ratio(layer.operations, value) for value in seconds]

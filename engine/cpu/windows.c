@@ -61,11 +61,16 @@ bool dlr_next_region(const dlr_axis *axes, dlr_region *region) {
 
 void dlr_list_offsets(const dlr_lattice *lattice, int64_t first, int64_t count, dlr_offsets *list) {
     if (count == 0) return;
-    /* Sizes of 1 move to the outside, to keep the inner loop long. */
+    /* To keep the inner loop long, sizes of 1 move to the outside, and dimensions that continue each other merge. */
     int64_t size[3] = {1, 1, 1};
     dlr_offsets step[3] = {{0}};
     for (int from = 2, to = 2; from >= 0; from--) {
         if (lattice->size[from] == 1) continue;
+        if (to < 2 && lattice->step[from].source == size[to + 1] * step[to + 1].source &&
+            lattice->step[from].other == size[to + 1] * step[to + 1].other) {
+            size[to + 1] *= lattice->size[from];
+            continue;
+        }
         size[to] = lattice->size[from];
         step[to--] = lattice->step[from];
     }

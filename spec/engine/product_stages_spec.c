@@ -61,18 +61,19 @@ static void draw_convolution(trial *t, product_case *c, dlr_kernel kernel) {
     int64_t groups = depthwise ? size_up_to(t, 20) : one_in(t, 4) ? between(t, 2, 3) : 1;
     int64_t in = depthwise ? 1 : size_up_to(t, many_samples ? 9 : 150);
     int64_t out = depthwise ? between(t, 1, 2) : size_up_to(t, many_samples || in > 35 ? 10 : 140);
-    int64_t samples = many_samples ? between(t, 8, 33) : between(t, 1, 4), *attr = c->instr.attr;
+    bool tall = many_samples && in * out * groups < 20 && one_in(t, 4);
+    int64_t samples = tall ? 8 : many_samples ? between(t, 8, 33) : between(t, 1, 4), *attr = c->instr.attr;
     int64_t x[4] = {samples, in * groups}, y[4] = {samples, out * groups}, weight[4] = {out * groups, in};
     int ndim = one_in(t, 5) ? (int)between(t, 2, 3) : 4;
     for (int axis = 0; axis < 2; axis++) {
         bool present = axis + 2 < ndim;
         int64_t taps = weight[2 + axis] = present ? between(t, 1, one_in(t, 3) ? 5 : 3) : 1;
-        if (axis == 1 && taps == 3 && weight[2] == 3 && in >= 8 && out >= 8) taps = weight[3] = 4; /* no Winograd */
         int64_t stride = attr[DLR_CONV_STRIDE + axis] = present && one_in(t, 3) ? between(t, 2, 3) : 1;
         int64_t dilation = attr[DLR_CONV_DILATION + axis] = present && one_in(t, 5) ? 2 : 1;
         int64_t padding = attr[DLR_CONV_PADDING + axis] = present ? between(t, 0, one_in(t, 4) ? 3 : 1) : 0;
         int64_t least = (taps - 1) * dilation + 1 - 2 * padding;
         x[2 + axis] = dlr_max64(least, 1) + (present ? between(t, 0, axis == 1 && in * out < 20 ? 11 : 3) : 0);
+        if (tall && axis == 0 && present) x[2] += between(t, 40, 120);
         y[2 + axis] = (x[2 + axis] - least) / stride + 1;
     }
     attr[DLR_CONV_GROUPS] = groups;
@@ -220,6 +221,7 @@ static void check_kernel(dlr_kernel kernel) {
     dlr_cpu *cpu = dlr_cpu_new();
     dlr_cpu_job job = {.pool = dlr_pool_new(MAX_THREADS), .threads = MAX_THREADS};
     assert_true(dlr_cpu_set_threads(cpu, MAX_THREADS));
+    dlr_cpu_set_winograd(cpu, false); /* it is not exact */
     for (int seed = 1; seed <= trials; seed++) {
         trial t = {.state = (uint64_t)seed * 0x9e3779b97f4a7c15u};
         product_case c = {0};

@@ -5,6 +5,7 @@
  *
  * In stages, all blocks are packed and all regions listed beforehand, and a part runs the same tasks without either. */
 #include "cpu/vector/product.h"
+#include <math.h>
 
 enum {
     MAX_STEPS = 1200,          /* long sums spare the tiles their starts and ends */
@@ -78,7 +79,11 @@ static int64_t most_steps(const forward_plan *plan) {
     if (dlr_pixel_count(product) <= FEW_PIXELS && product->weight.column == 1)
         return dlr_min64(64 * dlr_tap_count(product), MAX_STEPS);
     /* Every step of a source whose channels lie apart takes a cache line of its own. */
-    return product->source.channel > 1 && !plan->copy.lanes ? 256 : MAX_STEPS;
+    if (product->source.channel > 1 && !plan->copy.lanes) return 256;
+    /* Where a pixel uses few of the taps, a narrow block has room for more channels. */
+    double per_used = (double)(dlr_tap_count(product) * product->channels) / dlr_mean_terms(product);
+    double fitting = (double)PACKED_FLOATS / (double)dlr_max64(product->columns, DLR_TILE_COLUMNS);
+    return dlr_max64(MAX_STEPS, (int64_t)fmin(MAX_STEPS * per_used, fitting));
 }
 
 static int64_t strips_for(const dlr_product *product, int64_t columns) {

@@ -7,9 +7,10 @@
 #include "cpu/vector/product.h"
 
 enum {
-    MAX_STEPS = 256, /* a panel of the packed target stays in the first-level cache */
+    MAX_STEPS = 192, /* a panel of the packed target stays in the first-level cache */
     MAX_ROWS = 600,  /* by MAX_COLUMNS: a block, which stays in the second-level cache */
     MAX_COLUMNS = 128,
+    BIAS_STRIPS = 4,
     WANTED_TASKS = 32,
     FEW_SUMS_BYTES = 32 << 10,
     LEAST_SLICE = 512 /* pixels */
@@ -57,6 +58,16 @@ static void cut_for_threads(gradient_plan *plan, int threads) {
     }
 }
 
+/* Whether the target's pixels have rising addresses. */
+static bool target_in_order(const dlr_product *product) {
+    int64_t span = 0;
+    for (int axis = 1; axis >= 0; axis--) {
+        if (product->axes[axis].targets > 1 && product->target.axis[axis] < span) return false;
+        span += (product->axes[axis].targets - 1) * product->target.axis[axis];
+    }
+    return product->images == 1 || product->target.image >= span;
+}
+
 /* Decides how the source and the target are read, and how many pixels at a time. */
 static void plan_reading(gradient_plan *plan, bool staged) {
     const dlr_product *product = plan->product;
@@ -67,10 +78,9 @@ static void plan_reading(gradient_plan *plan, bool staged) {
         plan->copy = dlr_plan_source_copy(product, product->channels, items);
     }
     int64_t apart = product->axes[1].targets > 1 ? product->target.axis[1] : product->target.image;
-    plan->in_place = !plan->copy.lanes && product->target.column == 1 && apart <= (plan->rows <= 64 ? 128 : 32);
+    bool suits = apart <= (plan->rows <= 64 ? 128 : 32) || product->tiling == DLR_TILING_LANEWISE;
+    plan->in_place = suits && !plan->copy.lanes && product->target.column == 1 && target_in_order(product);
     plan->steps = dlr_min64(dlr_pixel_count(product), plan->in_place && apart > 32 ? MAX_STEPS / 2 : MAX_STEPS);
-    /* With few rows the time goes into reading, and short runs let the look-ahead keep up. */
-    if (plan->in_place && apart > 32 && plan->rows <= 4) plan->steps = dlr_min64(plan->steps, 2 * DLR_STEP_RUN);
 }
 
 static gradient_plan plan_gradient(const dlr_product *product, int threads, bool staged) {
@@ -129,20 +139,27 @@ static float *start_in(const gradient_task *task, const dlr_operand *operand) {
     return operand->data + dlr_block_offset(task->plan->product, operand, task->group, task->channel, task->column);
 }
 
+DLR_INLINE void add_strips(const dlr_block *block, int64_t first, int strips, float *totals) {
+    const float *strip = block->strips + first * block->strip_size;
+    const dlr_offsets *step = block->steps, *end = step + block->step_count;
+    vfloat sums[2][BIAS_STRIPS] = {{{0}}};
+    for (; end - step >= 2; step += 2) {
+        DLR_UNROLLED for (int i = 0; i < 2; i++) DLR_UNROLLED for (int s = 0; s < strips; s++) sums[i][s] +=
+            v_load(strip + s * block->strip_size + step[i].other);
+    }
+    DLR_UNROLLED for (int s = 0; s < strips; s++) {
+        if (step < end) sums[0][s] += v_load(strip + s * block->strip_size + step->other);
+        float *total = totals + (first + s) * DLR_LANES;
+        v_store(total, v_load(total) + (sums[0][s] + sums[1][s]));
+    }
+}
+
 /* Adds up the target's values at the block's steps. */
 static void add_to_bias(const gradient_task *task, const dlr_block *block) {
-    const gradient_plan *plan = task->plan;
-    for (int64_t column = 0; column < task->columns; column += DLR_LANES) {
-        const float *strip = block->strips + column / DLR_LANES * block->strip_size;
-        const dlr_offsets *step = block->steps, *end = step + block->step_count;
-        vfloat sums[4] = {{0}};
-        for (; end - step >= 4; step += 4) {
-            DLR_UNROLLED for (int i = 0; i < 4; i++) sums[i] += v_load(strip + step[i].other);
-        }
-        for (; step < end; step++) sums[0] += v_load(strip + step->other);
-        float *total = task->sums + plan->bias_offset + column;
-        v_store(total, v_load(total) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
-    }
+    float *totals = task->sums + task->plan->bias_offset;
+    int64_t strip = 0, strips = dlr_ceil_div(task->columns, DLR_LANES);
+    for (; strip + BIAS_STRIPS <= strips; strip += BIAS_STRIPS) add_strips(block, strip, BIAS_STRIPS, totals);
+    for (; strip < strips; strip++) add_strips(block, strip, 1, totals);
 }
 
 /* The product as it is read: with the strides of the source's copy, if there is one. */
@@ -166,24 +183,24 @@ static int64_t list_rows(const gradient_task *task, const dlr_product *product, 
     return count;
 }
 
-/* Whether whole vectors at these steps stay inside the target. What they read past the last column is never used. */
-static bool vectors_fit(const gradient_task *task, const dlr_offsets *steps, int64_t count) {
-    const dlr_product *product = task->plan->product;
-    int64_t excess = -task->columns & (DLR_LANES - 1), last = (product->images - 1) * product->target.image;
+/* How many of these steps have whole vectors that stay inside the target. What those read past the last column is never
+ * used. */
+static int64_t steps_inside(const dlr_product *product, const dlr_offsets *steps, int64_t count) {
+    int64_t excess = -product->columns & (DLR_LANES - 1), last = (product->images - 1) * product->target.image;
     for (int axis = 0; axis < 2; axis++) last += (product->axes[axis].targets - 1) * product->target.axis[axis];
-    for (int64_t k = 0; excess && k < count; k++)
-        if (steps[k].other + excess > last) return false;
-    return true;
+    while (count > 0 && steps[count - 1].other + excess > last) count--;
+    return count;
 }
 
-/* Lists `count` pixels as the block's steps, and gives it the target at them as its strips. */
+/* Lists up to `count` pixels as the block's steps, and gives it the target at them as its strips. */
 static void take_pixels(const gradient_task *task, const dlr_lattice *pixels, int64_t first, int64_t count,
                         dlr_block *block) {
     const gradient_plan *plan = task->plan;
     dlr_offsets *steps = task->steps;
     dlr_list_offsets(pixels, first, count, steps);
-    block->step_count = count;
-    if (plan->in_place && vectors_fit(task, steps, count)) {
+    int64_t inside = plan->in_place ? steps_inside(plan->product, steps, count) : 0;
+    block->step_count = inside ? inside : count;
+    if (inside) {
         block->strips = start_in(task, &plan->product->target);
         block->strip_size = DLR_LANES;
         return;
@@ -231,7 +248,7 @@ static void add_pixels(const gradient_task *task, const dlr_region *region, int6
                        .accumulate = !plan->direct};
     int64_t rows = list_rows(task, &product, region);
     int64_t most = dlr_min64(dlr_even_block(end - first, plan->steps, DLR_STEP_RUN), plan->steps);
-    for (; first < end; first += most) {
+    for (; first < end; first += block.step_count) {
         take_pixels(task, &pixels, first, dlr_min64(most, end - first), &block);
         if (block.strips != task->strips)
             ahead = dlr_what_follows(block.strips, block.steps, block.step_count, task->columns, rows);

@@ -19,7 +19,7 @@ static double dot_cycles(const dlr_product *product) {
 static double outer_cycles(const dlr_product *product) {
     int64_t strips = dlr_ceil_div(product->columns, DLR_LANES);
     return (double)strips * (dlr_mean_terms(product) * (strips > 1 ? 0.53 : 0.7) + 3) +
-           (product->columns % DLR_LANES ? 4 : 0);
+           (product->columns % DLR_LANES ? 8 : 0);
 }
 
 static bool suits_dots(const dlr_product *product) {
@@ -165,7 +165,7 @@ static dlr_product conv_product(const dlr_instr *instr) {
 static double gradient_cycles(const dlr_product *product) {
     double terms = (double)dlr_tap_count(product) * (double)product->channels, rows = dlr_mean_terms(product);
     double strips = (double)dlr_ceil_div(product->columns, DLR_LANES);
-    double per_pixel = (product->target.column == 1 ? 3 : DLR_LANES) + rows * (strips > 1 ? 0.55 : 0.75);
+    double per_pixel = (product->target.column == 1 ? 3 : DLR_LANES) + rows * (strips > 1 ? 0.55 : 0.8);
     double reading = (double)dlr_ceil_div(product->channels, DLR_LANES) * (double)product->images *
                      (double)product->axes[0].sources * (double)product->axes[1].sources * 2;
     return (double)dlr_group_count(product) * (reading + strips * ((double)dlr_pixel_count(product) * per_pixel +

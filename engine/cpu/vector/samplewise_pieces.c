@@ -4,9 +4,9 @@
 
 enum {
     LINE_FLOATS = 16,
-    GRADIENT_BYTES = 4096, /* of a plane of the target: a tile's planes stay in the first-level cache */
-    FORWARD_BYTES = 96 << 10,
-    MOST_BYTES = 1 << 20 /* of a row's copies */
+    PLANE_BYTES = 4096,     /* of the target, for the gradient: a tile's planes stay in the first-level cache */
+    PIECE_BYTES = 96 << 10, /* of both copies */
+    MOST_BYTES = 1 << 20    /* of a row's copies */
 };
 
 /* The fewest groups whose channels fill whole vectors and a cache line, on both sides. */
@@ -43,8 +43,8 @@ dlr_sample_plan dlr_plan_samples(const dlr_product *product, bool gradient) {
     int64_t channels = plan.cluster * product->channels, columns = plan.cluster * product->columns;
     int64_t row_vectors =
         across->targets * columns + across->sources * channels * (down->transposed ? 1 : down->stride);
-    int64_t rows =
-        (gradient ? GRADIENT_BYTES / across->targets : FORWARD_BYTES / row_vectors) / (int64_t)sizeof(vfloat);
+    int64_t rows = PIECE_BYTES / (int64_t)sizeof(vfloat) / row_vectors;
+    if (gradient) rows = dlr_min64(2 * rows, PLANE_BYTES / (int64_t)sizeof(vfloat) / across->targets);
     /* Neighbouring stretches both copy the rows of the source between them. */
     rows = dlr_max64(rows, dlr_min64(2 * (down->taps - 1), 8));
     plan.rows = dlr_even_block(down->targets, rows, 1);

@@ -4,14 +4,14 @@
 /* Accumulators, one vector of the factor per strip and one source value fill the registers; more than eight rows would
  * not leave enough general registers for their addresses. */
 #if DLR_REGISTERS == 32
-enum { MAX_ROWS = 8, MAX_STRIPS = 4 };
+enum { MAX_TALL_STRIPS = 4 };
 #define ROWS_FOR(strips) ((strips) <= 3 ? 8 : 6)
 #else
-enum { MAX_ROWS = 8, MAX_STRIPS = 3 };
-#define ROWS_FOR(strips) ((strips) == 1 ? 8 : (strips) == 2 ? 6 : 4)
+enum { MAX_TALL_STRIPS = 3 };
+#define ROWS_FOR(strips) ((strips) == 1 ? 8 : (strips) == 2 ? 6 : (strips) == 3 ? 4 : 2)
 #endif
 
-enum { SHORT_STEPS = 3 };
+enum { MAX_ROWS = 8, MAX_STRIPS = 4, FEW_ROWS = 2, SHORT_STEPS = 3 };
 
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
@@ -138,21 +138,27 @@ DLR_INLINE void outer_tile(const panel *at, const dlr_offsets *row, int rows, in
     finish(at, row, sums, rows, strips);
 }
 
-DLR_INLINE void lanewise_tile(const panel *at, const dlr_offsets *row, int rows, bool partial) {
+DLR_INLINE void lanewise_tile(const panel *at, const dlr_offsets *row, int rows, int strips, bool partial) {
     const dlr_block *block = at->block;
     const float *source[MAX_ROWS];
     vfloat sums[MAX_ROWS][MAX_STRIPS];
     EACH_ROW {
         source[i] = at->source + row[i].source;
         DLR_OPAQUE(source[i]);
-        sums[i][0] = at->bias[0];
+        EACH_STRIP sums[i][s] = at->bias[s];
     }
     for (const dlr_offsets *step = block->steps, *end = step + block->step_count; step < end; step++) {
-        vfloat factor = v_load(at->strips + step->other);
-        EACH_ROW sums[i][0] =
-            v_multiply_add(sums[i][0], load_lanes(source[i] + step->source, partial, at->last_lanes), factor);
+        int64_t in_source = step->source;
+        EACH_STRIP {
+            vfloat factor = v_load(at->strips + s * block->strip_size + step->other);
+            EACH_ROW sums[i][s] = v_multiply_add(
+                sums[i][s], load_lanes(source[i] + in_source + s * DLR_LANES, partial, at->last_lanes), factor);
+        }
     }
-    finish(at, row, sums, rows, 1);
+    if (partial)
+        finish(at, row, sums, rows, strips);
+    else
+        finish_full(at, row, sums, rows, strips);
 }
 
 /* Runs `count` tiles of one shape, one below the other. */
@@ -168,7 +174,7 @@ typedef void (*tile_run)(const panel *at, const dlr_offsets *row, int64_t count)
 #if DLR_REGISTERS == 32
 #define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_4(X, 2) X(8, 2) UP_TO_4(X, 3) X(8, 3) UP_TO_6(X, 4)
 #else
-#define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_6(X, 2) UP_TO_4(X, 3)
+#define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_6(X, 2) UP_TO_4(X, 3) X(1, 4) X(2, 4)
 #endif
 OUTER_SHAPES(DEFINE_OUTER)
 static const tile_run outer_runs[MAX_STRIPS + 1][MAX_ROWS + 1] = {OUTER_SHAPES(LIST_OUTER)};
@@ -190,14 +196,15 @@ static const tile_run outer_runs[MAX_STRIPS + 1][MAX_ROWS + 1] = {OUTER_SHAPES(L
 REGULAR_SHAPES(DEFINE_REGULAR)
 static const tile_run regular_runs[MAX_STRIPS + 1][2] = {REGULAR_SHAPES(LIST_REGULAR)};
 
-#define DEFINE_LANEWISE(rows, partial) \
-    static void lanewise_##rows##_##partial(const panel *at, const dlr_offsets *row, int64_t count) { \
-        for (; count > 0; count--, row += rows) lanewise_tile(at, row, rows, partial); \
+/* By the number of full strips; 0 stands for a partial one. */
+#define DEFINE_LANEWISE(rows, full) \
+    static void lanewise_##rows##_##full(const panel *at, const dlr_offsets *row, int64_t count) { \
+        for (; count > 0; count--, row += rows) lanewise_tile(at, row, rows, (full) ? (full) : 1, !(full)); \
     }
-#define LIST_LANEWISE(rows, partial) [partial][rows] = lanewise_##rows##_##partial,
-#define LANEWISE_SHAPES(X) X(1, 0) X(3, 0) X(8, 0) X(1, 1) X(3, 1) X(8, 1)
+#define LIST_LANEWISE(rows, full) [full][rows] = lanewise_##rows##_##full,
+#define LANEWISE_SHAPES(X) X(1, 0) X(3, 0) X(8, 0) X(1, 1) X(3, 1) X(8, 1) X(1, 2) X(2, 2) X(4, 2) X(5, 2)
 LANEWISE_SHAPES(DEFINE_LANEWISE)
-static const tile_run lanewise_runs[2][MAX_ROWS + 1] = {LANEWISE_SHAPES(LIST_LANEWISE)};
+static const tile_run lanewise_runs[3][MAX_ROWS + 1] = {LANEWISE_SHAPES(LIST_LANEWISE)};
 
 static void start_panel(panel *at, const dlr_block *block, int64_t column, int strips) {
     at->block = block;
@@ -223,7 +230,7 @@ static void run_panel(const panel *at, tile_run tall, int height, const tile_run
     int64_t left = at->block->row_count, count = left / height;
     /* A tile of one or two rows waits on its own sums, so it takes some rows from the tile before it. */
     if (height == 6 && count > 0 && left % 6 > 0 && left % 6 <= 2) count--;
-    tall(at, row, count);
+    if (count > 0) tall(at, row, count);
     row += count * height;
     left -= count * height;
     for (int rows = left > height ? 4 : height; left > 0;) {
@@ -234,22 +241,23 @@ static void run_panel(const panel *at, tile_run tall, int height, const tile_run
     }
 }
 
-/* The width of the next panel. A single strip is slower, so none is left over. */
-static int strips_to_take(int64_t left) {
-    int usual = DLR_TILE_COLUMNS / DLR_LANES;
-    if (left <= MAX_STRIPS) return (int)left;
+/* The width of the next panel. A single strip is slower, so none is left over. Few rows need a wide panel, or
+ * they would wait on their own sums. */
+static int strips_to_take(int64_t left, int64_t rows) {
+    int usual = rows <= FEW_ROWS ? MAX_STRIPS : DLR_TILE_COLUMNS / DLR_LANES;
+    if (left <= usual || left <= MAX_TALL_STRIPS) return (int)left;
     return left == usual + 1 ? usual - 1 : usual;
 }
 
 static void multiply_outer(const dlr_block *block) {
     for (int64_t column = 0; column < block->columns;) {
-        int strips = strips_to_take(dlr_ceil_div(block->columns - column, DLR_LANES));
+        int strips = strips_to_take(dlr_ceil_div(block->columns - column, DLR_LANES), block->row_count);
         panel at;
         start_panel(&at, block, column, strips);
         int height = ROWS_FOR(strips);
         const tile_run *runs = outer_runs[strips];
         /* Without v_accumulate's help, as on the portable path, the unrolled tiles spill. */
-        bool regular = block->regular_steps && DLR_LANES > 4;
+        bool regular = block->regular_steps && DLR_LANES > 4 && strips <= MAX_TALL_STRIPS;
         run_panel(&at, regular ? regular_runs[strips][block->source_advance > 1] : runs[height], height, runs);
         column += strips * DLR_LANES;
     }
@@ -264,8 +272,7 @@ DLR_INLINE void short_sum(const dlr_block *block, const float *const *strip, con
 }
 
 /* With very few steps the time goes into writing the result, which is fastest row by row. */
-DLR_INLINE void multiply_by_rows(const dlr_block *given, int steps) {
-    const dlr_block block = *given; /* a copy, which no store can change */
+DLR_INLINE void multiply_by_rows(dlr_block block, int steps) {
     int64_t rest = block.columns % DLR_LANES, whole = block.columns - rest;
     const float *strip[SHORT_STEPS];
     DLR_UNROLLED for (int k = 0; k < steps; k++) strip[k] = block.strips + block.steps[k].other;
@@ -280,23 +287,43 @@ DLR_INLINE void multiply_by_rows(const dlr_block *given, int steps) {
     }
 }
 
+/* The usual case, the input gradient of a layer with few outputs, has loops without tests. */
+DLR_INLINE void multiply_by_rows_of_kind(const dlr_block *given, int steps) {
+    dlr_block block = *given;
+    if (block.bias || block.accumulate || (block.epilogue & ~(unsigned)DLR_THEN_GATE)) {
+        multiply_by_rows(block, steps);
+        return;
+    }
+    block.bias = NULL;
+    block.accumulate = false;
+    if (block.epilogue) {
+        block.epilogue = DLR_THEN_GATE;
+        multiply_by_rows(block, steps);
+    } else {
+        block.epilogue = DLR_THEN_NOTHING;
+        multiply_by_rows(block, steps);
+    }
+}
+
 static bool multiply_short(const dlr_block *block) {
     if (block->bias && block->bias_stride != 1) return false;
     switch (block->step_count) {
-    case 1: multiply_by_rows(block, 1); return true;
-    case 2: multiply_by_rows(block, 2); return true;
-    case 3: multiply_by_rows(block, 3); return true;
+    case 1: multiply_by_rows_of_kind(block, 1); return true;
+    case 2: multiply_by_rows_of_kind(block, 2); return true;
+    case 3: multiply_by_rows_of_kind(block, 3); return true;
     default: return false;
     }
 }
 
 static void multiply_lanewise(const dlr_block *block) {
-    for (int64_t column = 0; column < block->columns; column += DLR_LANES) {
+    for (int64_t column = 0; column < block->columns;) {
+        int full = (int)dlr_min64((block->columns - column) / DLR_LANES, 2), strips = full ? full : 1;
+        int height = full == 2 ? 5 : MAX_ROWS;
         panel at;
-        start_panel(&at, block, column, 1);
+        start_panel(&at, block, column, strips);
         at.source += column;
-        const tile_run *runs = lanewise_runs[at.last_lanes < DLR_LANES];
-        run_panel(&at, runs[MAX_ROWS], MAX_ROWS, runs);
+        run_panel(&at, lanewise_runs[full][height], height, lanewise_runs[full]);
+        column += strips * DLR_LANES;
     }
 }
 
@@ -326,6 +353,12 @@ DLR_INLINE void finish_dot(const dlr_block *block, int64_t row, int64_t column, 
 
 /* The last tile repeats the last row. */
 DLR_INLINE void dot_tiles(const dlr_block *block, int64_t column, int rows, int strips) {
+    bool plain = !block->accumulate && !block->epilogue && !block->bias_by_row;
+    float bias[MAX_STRIPS], *result[MAX_STRIPS];
+    EACH_STRIP {
+        bias[s] = plain && block->bias ? block->bias[(column + s) * block->bias_stride] : -0.0f;
+        result[s] = block->result + (column + s) * block->column_stride;
+    }
     for (int64_t first = 0; first < block->row_count; first += rows) {
         const dlr_offsets *row = block->rows + first;
         int64_t count = dlr_min64(rows, block->row_count - first);
@@ -341,7 +374,11 @@ DLR_INLINE void dot_tiles(const dlr_block *block, int64_t column, int rows, int 
         float totals[MAX_STRIPS][MAX_ROWS];
         EACH_STRIP DLR_UNROLLED for (int i = 0; i < rows; i += 4)
             v_four_sums(totals[s] + i, sums[i][s], sums[i + 1][s], sums[i + 2][s], sums[i + 3][s]);
-        for (int64_t i = 0; i < count; i++) EACH_STRIP finish_dot(block, row[i].other, column + s, totals[s][i]);
+        if (plain && count == rows) {
+            EACH_ROW EACH_STRIP result[s][row[i].other] = totals[s][i] + bias[s];
+        } else {
+            for (int64_t i = 0; i < count; i++) EACH_STRIP finish_dot(block, row[i].other, column + s, totals[s][i]);
+        }
     }
 }
 

@@ -24,7 +24,7 @@
     {DLR_KERNEL_CONV, text, {IMAGES(dtype, 16, 9, 11), ANY(ROWS, dtype, 8, inputs, 3, 3), ANY(ROWS, dtype, 8)}, \
      {IMAGES(dtype, 8, height, width)}, settings, .epilogue = DLR_THEN_RELU}, \
     {DLR_KERNEL_CONV_DATA, text, {IMAGES(dtype, 8, height, width), ANY(ROWS, dtype, 8, inputs, 3, 3)}, \
-     {IMAGES(dtype, 16, 9, 11)}, settings, .epilogue = DLR_THEN_GATE}, \
+     {IMAGES(dtype, 16, 9, 11)}, settings, .epilogue = DLR_THEN_ADD | DLR_THEN_GATE}, \
     {DLR_KERNEL_CONV_WEIGHT, text, {IMAGES(dtype, 16, 9, 11), IMAGES(dtype, 8, height, width)}, \
      {ANY(ROWS, dtype, 8, inputs, 3, 3), ANY(ROWS, dtype, 8)}, settings}
 
@@ -131,14 +131,15 @@ static const dlr_check_case listed[] = {
     {DLR_KERNEL_MOMENTS, "of rows", {MATRIX(BFLOAT16)}, {PER_ROW, PER_ROW}},
     {DLR_KERNEL_NORMALIZE, "channels",
      {IMAGES(FLOAT32, 24, 13, 17), PER_CHANNEL, PER_CHANNEL, PER_CHANNEL, PER_CHANNEL},
-     {IMAGES(FLOAT32, 24, 13, 17)}, .epilogue = DLR_THEN_RELU},
+     {IMAGES(FLOAT32, 24, 13, 17)}, .epilogue = DLR_THEN_ADD | DLR_THEN_RELU},
     {DLR_KERNEL_NORMALIZE, "rows", {MATRIX(BFLOAT16), PER_ROW, PER_ROW, ANY(ROWS, FLOAT32, 1, 131)},
      {MATRIX(BFLOAT16)}},
     {DLR_KERNEL_NORMALIZE_SUMS, "of channels", {IMAGES(FLOAT32, 24, 13, 17), PER_CHANNEL, PER_CHANNEL,
      IMAGES(FLOAT32, 24, 13, 17)}, {PER_CHANNEL, PER_CHANNEL}},
     {DLR_KERNEL_NORMALIZE_SUMS, "of rows", {MATRIX(FLOAT32), PER_ROW, PER_ROW, MATRIX(FLOAT32)}, {PER_ROW, PER_ROW}},
     {DLR_KERNEL_NORMALIZE_GRAD, "channels", {IMAGES(FLOAT32, 24, 13, 17), PER_CHANNEL, PER_CHANNEL,
-     IMAGES(FLOAT32, 24, 13, 17), PER_CHANNEL, PER_CHANNEL}, {IMAGES(FLOAT32, 24, 13, 17)}, .num = {0.3}},
+     IMAGES(FLOAT32, 24, 13, 17), PER_CHANNEL, PER_CHANNEL}, {IMAGES(FLOAT32, 24, 13, 17)}, .num = {0.3},
+     .epilogue = DLR_THEN_ADD | DLR_THEN_GATE},
 
     {DLR_KERNEL_MAX_POOL, "3x3", {IMAGES(FLOAT32, 24, 13, 17)}, {IMAGES(FLOAT32, 24, 7, 9), IMAGES(INT32, 24, 7, 9)},
      OVERLAPPING(SLIDING, 1), {1, 1, 1}},

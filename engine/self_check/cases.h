@@ -28,7 +28,7 @@ typedef struct dlr_check_case {
     dlr_check_operand in[DLR_MAX_INPUTS], out[DLR_MAX_OUTPUTS];
     int64_t attr[DLR_MAX_ATTRS];
     double num[DLR_MAX_NUMS];
-    dlr_epilogue epilogue; /* left out where the back end does not have it; out[0] is dense */
+    unsigned epilogue; /* left out where the back end does not have it; out[0] is dense */
     /* Mends the inputs, where they must agree with each other. */
     void (*adjust)(const dlr_instr *instr);
     bool refused; /* its data is bad, and the device must say so */

@@ -6,7 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { GATE = DLR_MAX_OPERANDS, OPERANDS, MARGIN = 16 /* elements after an operand, which nothing may change */ };
+enum {
+    GATE = DLR_MAX_OPERANDS,
+    ADDEND,
+    OPERANDS,
+    MARGIN = 16 /* elements after an operand, which nothing may change */
+};
 enum { ALIGNMENT = 256, ROUNDS = 6 };
 
 typedef struct checker {
@@ -83,7 +88,8 @@ static void describe(trial *t, const dlr_check_case *about) {
     *t = (trial){.about = about};
     memcpy(t->operands, about->in, sizeof about->in);
     memcpy(t->operands + DLR_MAX_INPUTS, about->out, sizeof about->out);
-    if (about->epilogue == DLR_THEN_GATE) t->operands[GATE] = about->out[0];
+    if (about->epilogue & DLR_THEN_GATE) t->operands[GATE] = about->out[0];
+    if (about->epilogue & DLR_THEN_ADD) t->operands[ADDEND] = about->out[0];
     dlr_instr instr = {.kernel = about->kernel, .numbers = {.seed = UINT64_C(0x9e3779b97f4a7c15), .draw = 11}};
     memcpy(instr.attr, about->attr, sizeof instr.attr);
     memcpy(instr.numbers.num, about->num, sizeof about->num);
@@ -96,7 +102,7 @@ static void describe(trial *t, const dlr_check_case *about) {
         if (is_product(about->kernel) && is_half(view->dtype)) view->dtype = DLR_FLOAT32;
         t->offset[k] = t->bytes;
         t->bytes += ((size_t)t->cells[k] * dlr_element_bytes(view->dtype) / ALIGNMENT + 1) * ALIGNMENT;
-        if (k == GATE) continue;
+        if (k >= GATE) continue;
         *dlr_instr_operand(&t->actual.instr, k) = &t->actual.views[k];
         *dlr_instr_operand(&t->expected.instr, k) = view;
     }
@@ -127,10 +133,11 @@ static dlr_status prepare(checker *check, trial *t) {
     dlr_instr *instr = &t->actual.instr;
     instr->epilogue = t->about->epilogue;
     instr->gate = t->cells[GATE] ? &t->actual.views[GATE] : NULL;
+    instr->addend = t->cells[ADDEND] ? &t->actual.views[ADDEND] : NULL;
     dlr_status status = check->backend->prepare(check->state, instr, check->cause);
     if (status != DLR_ERROR_UNSUPPORTED || !instr->epilogue) return status;
     instr->epilogue = DLR_THEN_NOTHING;
-    instr->gate = NULL;
+    instr->gate = instr->addend = NULL;
     return check->backend->prepare(check->state, instr, check->cause);
 }
 
@@ -173,6 +180,19 @@ static dlr_task task_of(const trial *t) {
         .instr = &t->actual.instr, .workspace = t->workspace, .name = "self-check", .joins = t->about->joins};
 }
 
+static void apply_epilogue(const trial *t) {
+    const dlr_view *y = t->expected.instr.out[0], *addend = &t->expected.views[ADDEND],
+                   *gate = &t->expected.views[GATE];
+    unsigned epilogue = t->actual.instr.epilogue;
+    for (int64_t i = 0, count = dlr_view_numel(y); i < count; i++) {
+        double value = dlr_load_real(y->data, y->dtype, i);
+        if (epilogue & DLR_THEN_ADD) value += dlr_load_real(addend->data, addend->dtype, i);
+        if (epilogue & DLR_THEN_RELU && value < 0) value = 0;
+        if (epilogue & DLR_THEN_GATE && dlr_load_real(gate->data, gate->dtype, i) <= 0) value = 0;
+        dlr_store_real(y->data, y->dtype, i, value);
+    }
+}
+
 static bool run_reference(checker *check, trial *t) {
     dlr_instr *instr = &t->expected.instr;
     point_at(t, &t->expected, t->reference);
@@ -181,9 +201,7 @@ static bool run_reference(checker *check, trial *t) {
     dlr_task task = {.instr = instr, .workspace = malloc(instr->workspace_bytes + 1), .name = "self-check"};
     bool ran = task.workspace && dlr_cpu_backend.run(check->reference, &task, check->cause) == DLR_OK;
     free(task.workspace);
-    const dlr_view *y = instr->out[0], *gate = t->actual.instr.gate ? &t->expected.views[GATE] : y;
-    for (int64_t i = 0, count = t->actual.instr.epilogue ? dlr_view_numel(y) : 0; i < count; i++)
-        if (dlr_load_real(gate->data, gate->dtype, i) <= 0) dlr_store_real(y->data, y->dtype, i, 0);
+    if (t->actual.instr.epilogue) apply_epilogue(t);
     return ran || fail(check, t);
 }
 
@@ -204,7 +222,7 @@ static double tolerance_of(dlr_kernel kernel, dlr_dtype dtype) {
 static bool compare_operand(checker *check, const trial *t, int k) {
     const char *actual = t->host + t->offset[k], *expected = t->reference + t->offset[k];
     dlr_dtype dtype = t->operands[k].dtype, expected_type = t->expected.views[k].dtype;
-    bool is_output = k >= DLR_MAX_INPUTS && k != GATE;
+    bool is_output = k >= DLR_MAX_INPUTS && k < GATE;
     double tolerance = is_output ? tolerance_of(t->about->kernel, dtype) : 0, typical = 0;
     for (int64_t i = 0; tolerance > 0 && i < t->cells[k]; i++) {
         double size = fabs(dlr_load_real(expected, expected_type, i));

@@ -2,6 +2,7 @@
  * what is left when those refuse. */
 #include "binding.h"
 #include "double.h"
+#include "support/network_trials.h"
 #include "support/product_trials.h"
 
 /* Sanitizers make kernels on the host ten times slower, so they get fewer random cases. */
@@ -113,6 +114,16 @@ static void first_choices_agree(void **state) {
     if (found.cublas < 3 * CASES || found.cudnn < CASES || found.own > found.cudnn / 5)
         fail_msg("%s", dlr_device_libraries(both.gpu, "cuda"));
     close_pair(both);
+}
+
+/* Sums become epilogues too, and results take their inputs' places. */
+static void networks_agree(void **state) {
+    (void)state;
+    for (int own = 0; own < 2; own++) {
+        pair both = open_pair(own ? "own" : "libraries");
+        for (int seed = 1; seed <= CASES / 2; seed++) compare(both, small_network, DLR_FLOAT32, 2 * seed + own, true);
+        close_pair(both);
+    }
 }
 
 /* ---- Cases that random ones seldom are ---- */
@@ -523,6 +534,7 @@ static void goes_on_past_the_shapes_that_it_remembers(void **state) {
 int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(own_kernels_agree),
                                        cmocka_unit_test(first_choices_agree),
+                                       cmocka_unit_test(networks_agree),
                                        cmocka_unit_test(rare_cases_agree),
                                        cmocka_unit_test(each_case_takes_its_way),
                                        cmocka_unit_test(integers_agree),

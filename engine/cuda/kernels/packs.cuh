@@ -191,9 +191,9 @@ static DLR_DEVICE void dlr_write_pack(dlr_array array, const dlr_space<N> &space
     pack.store(array, place.offset[k], space.step[k], place.count);
 }
 
-/* A result after the instruction's epilogue. */
+/* A result after the instruction's ReLU or gate. */
 template <typename real> static DLR_DEVICE real dlr_then(unsigned epilogue, real value, real gate = 0) {
-    return (epilogue == DLR_THEN_RELU && value < 0) || (epilogue == DLR_THEN_GATE && gate <= 0) ? 0 : value;
+    return (epilogue & DLR_THEN_RELU && value < 0) || (epilogue & DLR_THEN_GATE && gate <= 0) ? 0 : value;
 }
 
 /* ---- Choosing a pack on the host ---- */

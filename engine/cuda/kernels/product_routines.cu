@@ -51,7 +51,7 @@ template <typename Use> void with_float_arithmetic(dlr_dtype dtype, bool small, 
 /* Where sums go, and what happens to them on the way. */
 struct destination {
     void *out, *sums;
-    const void *bias, *gate;
+    const void *bias, *gate, *addend;
     int64_t bias_step, sums_step;
     dlr_dtype dtype;
     unsigned epilogue;
@@ -62,7 +62,8 @@ destination destination_of(const dlr_instr *instr) {
     to.out = instr->out[0]->data;
     to.dtype = instr->out[0]->dtype;
     to.epilogue = instr->epilogue;
-    if (instr->epilogue == DLR_THEN_GATE) to.gate = instr->gate->data;
+    if (instr->epilogue & DLR_THEN_GATE) to.gate = instr->gate->data;
+    if (instr->epilogue & DLR_THEN_ADD) to.addend = instr->addend->data;
     if (instr->in[2]) {
         to.bias = instr->in[2]->data;
         to.bias_step = step_of(instr->in[2], 0);
@@ -79,12 +80,14 @@ DLR_DEVICE destination resolved(destination to) {
     to.sums = dlr_address(to.sums);
     to.bias = dlr_address(to.bias);
     to.gate = dlr_address(to.gate);
+    to.addend = dlr_address(to.addend);
     return to;
 }
 
 template <typename A>
 DLR_DEVICE void store_result(const destination &to, int64_t offset, int64_t channel, typename A::Sum value) {
     if (to.bias) value += A::load(to.bias, to.dtype, channel * to.bias_step);
+    if (to.addend) value += A::load(to.addend, to.dtype, offset);
     using Value = typename A::Value;
     if constexpr (A::whole) { /* its sign shows only once it has wrapped around */
         A::store(to.out, to.dtype, offset, value);
@@ -426,5 +429,6 @@ void dlr_cuda_finish_product(dlr_cuda_job *job, const dlr_instr *instr) {
                           [&](auto a) { dlr_launch(job, finish_in_place<decltype(a)>, grid, dim3(THREADS), f); });
 }
 
-#define PRODUCT_ROUTINE(name) {DLR_KERNEL_##name, run_product, prepare_product, DLR_THEN_RELU | DLR_THEN_GATE, nullptr},
+#define PRODUCT_ROUTINE(name) \
+    {DLR_KERNEL_##name, run_product, prepare_product, DLR_THEN_ADD | DLR_THEN_RELU | DLR_THEN_GATE, nullptr},
 DLR_CUDA_ROUTINES(product) = {DLR_PRODUCTS_KERNELS(PRODUCT_ROUTINE){}};

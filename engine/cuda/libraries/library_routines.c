@@ -226,5 +226,5 @@ void dlr_cuda_libraries_describe(dlr_cuda_job *job) {
                  tally[DLR_BY_CUDNN], tally[DLR_BY_OWN_KERNELS]);
 }
 
-#define LIBRARY_ROUTINE(name) {DLR_KERNEL_##name, run, prepare, DLR_THEN_RELU | DLR_THEN_GATE, NULL},
+#define LIBRARY_ROUTINE(name) {DLR_KERNEL_##name, run, prepare, DLR_THEN_ADD | DLR_THEN_RELU | DLR_THEN_GATE, NULL},
 DLR_CUDA_ROUTINES(library) = {DLR_PRODUCTS_KERNELS(LIBRARY_ROUTINE){0}};

@@ -107,6 +107,7 @@ void dlr_time_candidates(dlr_cuda_job *job, const dlr_instr *instr, const dlr_ca
     }
     t.job.workspace = next;
     if (instr->gate) t.instr.gate = t.instr.out[0];
+    if (instr->addend) t.instr.addend = t.instr.out[0];
 
     /* Bytes of ones are NaN in every float type. */
     if (call(&t, cudaMemsetAsync(scratch, 0xff, operand_bytes, *stream)) && call(&t, cudaEventCreate(&t.start)) &&

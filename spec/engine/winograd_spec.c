@@ -1,6 +1,7 @@
 /* Winograd's routines on every CPU path, against sums in float64 at the bound of docs/winograd.md. They are called
  * directly, so that cases may be smaller than those that they accept. */
 #define DLR_PATH portable
+#define DLR_LANES 4
 #include "cpu/cpu.h"
 #include "cpu/vector/winograd.h"
 #include "support/trials.h"
@@ -303,7 +304,7 @@ static layer random_layer(trial *t) {
     return l;
 }
 
-/* $DLR_TRIALS asks for more cases, and prints the largest errors. */
+/* $DLR_TRIALS asks for more cases. */
 static void random_layers_are_within_the_bound(void **state) {
     (void)state;
     const char *asked = getenv("DLR_TRIALS");
@@ -314,7 +315,6 @@ static void random_layers_are_within_the_bound(void **state) {
     }
     for (int i = 0; i < 6; i++)
         for (int n = DLR_LEAST_POINTS; n <= DLR_MOST_POINTS; n++) assert_true(points_seen[i / 2][i % 2][n]);
-    if (asked) printf("largest error %.1e, largest root mean square %.1e\n", largest_errors[0], largest_errors[1]);
 }
 
 static void large_layers_are_within_the_bound(void **state) {
@@ -327,7 +327,21 @@ static void large_layers_are_within_the_bound(void **state) {
     check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){9, 5, 19, {30, 29}, {1, 1}}, 3, NULL);
     check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){1, 133, 131, {3, 4}, {1, 1}}, 4, NULL);
     /* Several rounds of columns. */
-    check_layer(&t, DLR_KERNEL_CONV, (layer){1, 2048, 65, {2, 2}, {1, 1}}, 5, NULL);
+    check_layer(&t, DLR_KERNEL_CONV, (layer){1, 2048, 65, {2, 3}, {1, 1}}, 5, NULL);
+}
+
+/* The table in docs/winograd.md. */
+static void print_errors(void) {
+    static const layer layers[] = {{128, 16, 16, {32, 32}}, {32, 64, 64, {8, 8}},  {32, 64, 64, {10, 10}},
+                                   {32, 256, 128, {5, 5}},  {8, 512, 512, {7, 7}}, {8, 2048, 64, {8, 8}}};
+    for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
+        layer l = layers[i];
+        l.padding[0] = l.padding[1] = 1;
+        largest_errors[0] = largest_errors[1] = 0;
+        for (int k = 0; k < 3; k++) check_layer(&(trial){.state = i * 3 + (size_t)k}, kernels[k], l, k, NULL);
+        printf("| %d→%d on %d×%d×%d | %.1e | %.1e |\n", (int)l.in, (int)l.out, (int)l.batch, (int)l.size[0],
+               (int)l.size[1], largest_errors[0], largest_errors[1]);
+    }
 }
 
 static void takes_the_layers_where_it_pays(void **state) {
@@ -350,7 +364,11 @@ static void takes_the_layers_where_it_pays(void **state) {
     }
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    if (count > 1 && strcmp(arguments[1], "errors") == 0) {
+        print_errors();
+        return 0;
+    }
     const struct CMUnitTest tests[] = {cmocka_unit_test(large_layers_are_within_the_bound),
                                        cmocka_unit_test(random_layers_are_within_the_bound),
                                        cmocka_unit_test(takes_the_layers_where_it_pays)};

@@ -110,8 +110,8 @@ static dlr_images images_of(const dlr_view *view) {
 
 dlr_tiled_conv dlr_winograd_problem(const dlr_instr *whole, const dlr_instr *part) {
     bool transposed = part->kernel == DLR_KERNEL_CONV_DATA;
-    const dlr_view *weight = weight_of(part),
-                   *bias = part->kernel == DLR_KERNEL_CONV_WEIGHT ? part->out[1] : part->in[2];
+    const dlr_view *weight = weight_of(part);
+    const dlr_view *bias = part->kernel == DLR_KERNEL_CONV_WEIGHT ? part->out[1] : part->in[2];
     dlr_tiled_conv conv = {.positions = 1,
                            .tile_count = part->in[0]->shape[0],
                            .source = images_of(part->in[0]),

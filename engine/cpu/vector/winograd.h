@@ -1,16 +1,15 @@
 /* Winograd's algorithm for 3×3 convolutions of stride 1; docs/winograd.md has the user's view.
  *
  * The target images are cut into tiles of 2 to 5 pixels along each axis. A tile of m by n pixels, the source pixels
- * around it and the window all have a spectrum of (m + 2)(n + 2) positions, in which the convolution is one matrix
- * product over the channels for each position. Tiles are numbered through the batch in row-major order, and a block of
- * them goes through transform, products and inverse transform while it is in cache.
+ * around it and the window all have a spectrum of (m + 2)(n + 2) positions or fewer, in which the convolution is one
+ * matrix product over the channels for each position. Tiles are numbered through the batch in row-major order, and a
+ * block of them goes through transform, products and inverse transform while it is in cache.
  *
  * Channels (the source's) and columns (the target's channels) are taken in lines of 16, padded with zeros. */
 #ifndef DLR_CPU_VECTOR_WINOGRAD_H
 #define DLR_CPU_VECTOR_WINOGRAD_H
 
 #include "cpu/stages.h"
-#include "cpu/vector/simd.h"
 
 enum { DLR_LINE = 16, DLR_LINE_BYTES = 64, DLR_LINE_VECTORS = DLR_LINE / DLR_LANES };
 enum { DLR_LEAST_POINTS = 3, DLR_MOST_POINTS = 7, DLR_MOST_TILE = DLR_MOST_POINTS - 2 };
@@ -20,11 +19,11 @@ enum { DLR_MOST_CHANNELS = 2048 };
 
 /* Along an axis, a tile is a polynomial, and its spectrum the values at two more points than it has pixels. But if the
  * whole axis is two pixels with a zero on either side, three points do, by Karatsuba's trick. */
-DLR_INLINE int dlr_tile_size(int points) { return points == 3 ? 2 : points - 2; }
+static inline int dlr_tile_size(int points) { return points == 3 ? 2 : points - 2; }
 
 /* Four or more points are 0, then these with either sign, then infinity if one is left. They are the short binary
  * fractions that amplify rounding errors least; 1 and 2, the usual choice for six, do so over twice as much. */
-DLR_INLINE float dlr_winograd_point(int points, int pair) {
+static inline float dlr_winograd_point(int points, int pair) {
     if (points == 4) return 1;
     if (points == 5) return pair == 0 ? 0.75f : 2.375f;
     if (points == 6) return pair == 0 ? 0.6875f : 1.5f;

@@ -2,7 +2,7 @@
 #include "cpu/vector/winograd.h"
 
 /* A large weight is transformed in rounds, a few lines of columns at a time, so that its filters stay in the last
- * cache. Each round transforms the source again. */
+ * cache. Each round transforms the source again, and has a line for every thread. */
 enum { ROUND_BYTES = 4 << 20, LEAST_ROUND_LINES = 4, MOST_STAGED_BYTES = 8 << 20 };
 
 static dlr_range all_of(int64_t count) { return (dlr_range){0, count}; }
@@ -50,7 +50,7 @@ static work divide(const dlr_instr *instr, int threads) {
     const dlr_tiled_conv *conv = &all.conv;
     int64_t lines = dlr_lines(&conv->target), limit = block_limit(conv);
     int64_t fitting = ROUND_BYTES / (int64_t)dlr_filters_bytes(conv, conv->source.channels, 1);
-    all.round_lines = dlr_even_piece(lines, dlr_max64(fitting, LEAST_ROUND_LINES));
+    all.round_lines = dlr_even_piece(lines, dlr_max64(fitting, dlr_max64(LEAST_ROUND_LINES, threads)));
 
     /* Each group of columns transforms the source again, so there is only one unless threads would lack tiles. */
     int64_t groups = dlr_min64(dlr_ceil_div(threads, dlr_ceil_div(conv->tile_count, limit / 2)), all.round_lines);

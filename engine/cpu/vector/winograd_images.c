@@ -2,6 +2,7 @@
  *
  * A run of neighbouring tiles is transformed one line of channels at a time, in two passes: down each column of pixels,
  * which the tiles share, and across each tile. Between the passes the run lies in a small buffer. */
+#include "cpu/vector/simd.h"
 #include "cpu/vector/winograd.h"
 
 enum { RUN_TILES = 8, RUN_PIXELS = RUN_TILES * DLR_MOST_TILE + 2 };
@@ -11,7 +12,27 @@ typedef struct column {
     _Alignas(DLR_LINE_BYTES) float point[DLR_MOST_POINTS][DLR_LINE];
 } column;
 
+/* WITH_POINTS runs `call` with POINTS as a constant, for which the loops of EACH unroll. Sanitizers would take half a
+ * minute to compile that, and check the same accesses without it. */
+#define WITH(value, call) \
+    do { \
+        const int POINTS = value; \
+        call; \
+    } while (0)
+#ifdef DLR_SANITIZE
+#define WITH_POINTS WITH
+#define EACH(i, count) for (int i = 0; i < (count); i++)
+#else
+#define WITH_POINTS(points, call) \
+    switch (points) { \
+    case 3: WITH(3, call); break; \
+    case 4: WITH(4, call); break; \
+    case 5: WITH(5, call); break; \
+    case 6: WITH(6, call); break; \
+    default: WITH(7, call); \
+    }
 #define EACH(i, count) DLR_UNROLLED for (int i = 0; i < (count); i++)
+#endif
 #define EACH_VECTOR for (int lane = 0; lane < DLR_LINE; lane += DLR_LANES)
 
 /* ---- Along one axis. With constant `points` these become straight code ---- */
@@ -176,24 +197,6 @@ DLR_INLINE void restore_down(const column *from, const destination *where, int64
         }
     }
 }
-
-/* Runs `call` with the constant POINTS equal to `points`. */
-#define POINTS_CASE(value, call) \
-    case value: { \
-        enum { POINTS = value }; \
-        call; \
-        break; \
-    }
-#define WITH_POINTS(points, call) \
-    do { \
-        switch (points) { \
-            POINTS_CASE(3, call); \
-            POINTS_CASE(4, call); \
-            POINTS_CASE(5, call); \
-            POINTS_CASE(6, call); \
-            POINTS_CASE(7, call); \
-        } \
-    } while (0)
 
 /* ---- Runs of tiles ---- */
 

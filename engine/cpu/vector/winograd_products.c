@@ -1,4 +1,5 @@
 /* The matrix products between spectra, one for each position. */
+#include "cpu/vector/tiles.h"
 #include "cpu/vector/winograd.h"
 
 /* A register tile has some rows of two vectors: a line, half a line, or two lines unless only one is left. */
@@ -6,9 +7,6 @@ enum { MOST_ROWS = DLR_REGISTERS == 32 ? 8 : 6, PANEL = 2 * DLR_LANES };
 
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
 #define EACH_VECTOR DLR_UNROLLED for (int v = 0; v < vectors; v++)
-
-/* Hides how a value was computed. Otherwise the compiler adds up its parts again in the inner loop. */
-#define OPAQUE(value) __asm__("" : "+r"(value))
 
 /* The offset of a column in an array whose lines are `stride` apart. */
 DLR_INLINE int64_t column_offset(int64_t column, int64_t stride) {
@@ -68,9 +66,10 @@ void dlr_fetch_tiles(dlr_fetches *fetches, const dlr_tiled_conv *conv, const dlr
 
 /* How many cache lines to fetch before each of `steps` register tiles. */
 static int64_t pace_of(const dlr_fetches *fetches, int64_t steps) {
+    enum { MOST_LINES = 16 };
     uintptr_t bytes = 0;
     for (int i = 0; i < fetches->count; i++) bytes += fetches->ranges[i].end - fetches->ranges[i].next;
-    return dlr_min64(dlr_ceil_div((int64_t)bytes, steps * DLR_LINE_BYTES), 16);
+    return dlr_min64(dlr_ceil_div((int64_t)bytes, steps * DLR_LINE_BYTES), MOST_LINES);
 }
 
 DLR_INLINE void fetch_some(dlr_fetches *fetches, int64_t pace) {
@@ -101,7 +100,7 @@ DLR_INLINE void filter_tile(const filtering *job, const float *source, const flo
     const float *row[MOST_ROWS], *end = filter + filter_floats;
     EACH_ROW {
         row[i] = source + i * tile_stride;
-        OPAQUE(row[i]);
+        DLR_OPAQUE(row[i]);
     }
     const int32_t *run = job->runs;
     do {
@@ -115,12 +114,12 @@ DLR_INLINE void filter_tile(const filtering *job, const float *source, const flo
             }
         }
         filter += DLR_CHANNEL_RUN * DLR_LINE;
-        OPAQUE(filter);
+        DLR_OPAQUE(filter);
     } while (filter != end);
     EACH_ROW {
         EACH_VECTOR v_store(result + vector_offset(v, job->line_stride), sums[i][v]);
         result += tile_stride;
-        OPAQUE(result);
+        DLR_OPAQUE(result);
     }
 }
 
@@ -165,7 +164,8 @@ dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *sou
     job.pace = pace_of(fetches, conv->positions * dlr_ceil_div(job.columns, PANEL) * split.count);
     dlr_range taller = {0, split.taller * (split.rows + 1)}, rest = {taller.count, source->tiles.count - taller.count};
     /* Tiles of both heights use a position's filters while those are in cache, unless all are. */
-    dlr_range positions = {0, taller.count > 0 && job.position_stride > 2048 ? 1 : conv->positions};
+    enum { CACHED_FLOATS = 2048 };
+    dlr_range positions = {0, taller.count > 0 && job.position_stride > CACHED_FLOATS ? 1 : conv->positions};
     for (; positions.first < conv->positions; positions.first += positions.count) {
         if (taller.count > 0) filter_by_rows[split.rows + 1](&job, positions, taller);
         filter_by_rows[split.rows](&job, positions, rest);

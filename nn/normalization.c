@@ -212,7 +212,7 @@ dlr_tensor *dlr_batch_norm(dlr_context *ctx, dlr_tensor *x, dlr_tensor *running_
         take_moments(ctx, &n, shape);
     } else {
         /* A copy of the mean, since training may move the running one before this call's backward pass. */
-        dlr_tensor *given[] = {dlr_clone(ctx, running_mean), running_var};
+        dlr_tensor *given[] = {dlr_grad_enabled(ctx) ? dlr_clone(ctx, running_mean) : running_mean, running_var};
         for (int k = 0; k < 2; k++)
             n.moments[k] = dlr_reshape(ctx, dlr_cast(ctx, given[k], statistics_type(x)), shape, x->ndim);
     }

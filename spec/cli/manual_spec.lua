@@ -11,6 +11,7 @@ describe("the first example", function()
     "docs/data-parallel.md",
     "docs/checkpoints.md",
     "docs/profiling.md",
+    "docs/inference.md",
   }) do
     it("of " .. page .. " runs", function()
       local result = process.dlrun(

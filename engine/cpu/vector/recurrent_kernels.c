@@ -24,6 +24,7 @@ typedef struct layer {
     dlr_offsets *rows;
     const float *x, *weights, *first, *dy;
     float *result, *gates, *notes;
+    float *bias;               /* of the input's sums: an LSTM's two as one */
     float *d_input, *d_hidden; /* of the present span, with rows `d_stride` apart */
     int64_t d_stride;
     float *d_first, *dh;  /* dh is what comes through the product */
@@ -112,8 +113,9 @@ static size_t lay_out(layer *l, bool has_reserve, int threads, char *memory) {
         l->dh = take(memory, &used, r->state, sizeof(float));
         for (int k = 0; k < 2; k++) l->carry[k] = take(memory, &used, r->state, sizeof(float));
         l->d_transposed = take(memory, &used, l->small ? r->end : 0, sizeof(float));
-    } else if (!has_reserve) {
-        l->gates = take(memory, &used, r->reserve, sizeof(float));
+    } else {
+        l->gates = take(memory, &used, has_reserve ? 0 : r->reserve, sizeof(float));
+        l->bias = take(memory, &used, r->width, sizeof(float));
     }
     return used;
 }
@@ -322,9 +324,11 @@ static layer begin(const dlr_instr *instr, const dlr_cpu_job *job, const dlr_vie
 
 static void recurrent(const dlr_instr *instr, dlr_cpu_job *job) {
     layer l = begin(instr, job, instr->out[0], instr->out[1]);
-    l.product.bias = l.weights + l.r.bias_hh;
+    const float *of_input = l.weights + l.r.bias_ih, *of_hidden = l.weights + l.r.bias_hh;
+    for (int64_t j = 0; j < l.r.width; j++) l.bias[j] = l.r.lstm ? of_input[j] + of_hidden[j] : of_input[j];
+    l.product.bias = l.r.lstm ? NULL : of_hidden;
     l.product.accumulate = l.r.lstm;
-    multiply(&l, DLR_FIND_SUMS, (dlr_affine){l.r.rows, l.r.inputs, l.gates, l.x, l.weights, l.weights + l.r.bias_ih});
+    multiply(&l, DLR_FIND_SUMS, (dlr_affine){l.r.rows, l.r.inputs, l.gates, l.x, l.weights, l.bias});
     run_span(&l);
 }
 

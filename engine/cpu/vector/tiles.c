@@ -4,14 +4,14 @@
 /* Accumulators, one vector of the factor per strip and one source value fill the registers; more than eight rows would
  * not leave enough general registers for their addresses. */
 #if DLR_REGISTERS == 32
-enum { MAX_TALL_STRIPS = 4 };
+enum { MAX_ROWS = 8, MAX_STRIPS = 4 };
 #define ROWS_FOR(strips) ((strips) <= 3 ? 8 : 6)
 #else
-enum { MAX_TALL_STRIPS = 3 };
-#define ROWS_FOR(strips) ((strips) == 1 ? 8 : (strips) == 2 ? 6 : (strips) == 3 ? 4 : 2)
+enum { MAX_ROWS = 8, MAX_STRIPS = 3 };
+#define ROWS_FOR(strips) ((strips) == 1 ? 8 : (strips) == 2 ? 6 : 4)
 #endif
 
-enum { MAX_ROWS = 8, MAX_STRIPS = 4, FEW_ROWS = 2, SHORT_STEPS = 3 };
+enum { SHORT_STEPS = 3 };
 
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
@@ -174,7 +174,7 @@ typedef void (*tile_run)(const panel *at, const dlr_offsets *row, int64_t count)
 #if DLR_REGISTERS == 32
 #define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_4(X, 2) X(8, 2) UP_TO_4(X, 3) X(8, 3) UP_TO_6(X, 4)
 #else
-#define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_6(X, 2) UP_TO_4(X, 3) X(1, 4) X(2, 4)
+#define OUTER_SHAPES(X) UP_TO_4(X, 1) X(8, 1) UP_TO_6(X, 2) UP_TO_4(X, 3)
 #endif
 OUTER_SHAPES(DEFINE_OUTER)
 static const tile_run outer_runs[MAX_STRIPS + 1][MAX_ROWS + 1] = {OUTER_SHAPES(LIST_OUTER)};
@@ -241,23 +241,22 @@ static void run_panel(const panel *at, tile_run tall, int height, const tile_run
     }
 }
 
-/* The width of the next panel. A single strip is slower, so none is left over. Few rows need a wide panel, or
- * they would wait on their own sums. */
-static int strips_to_take(int64_t left, int64_t rows) {
-    int usual = rows <= FEW_ROWS ? MAX_STRIPS : DLR_TILE_COLUMNS / DLR_LANES;
-    if (left <= usual || left <= MAX_TALL_STRIPS) return (int)left;
+/* The width of the next panel. A single strip is slower, so none is left over. */
+static int strips_to_take(int64_t left) {
+    int usual = DLR_TILE_COLUMNS / DLR_LANES;
+    if (left <= MAX_STRIPS) return (int)left;
     return left == usual + 1 ? usual - 1 : usual;
 }
 
 static void multiply_outer(const dlr_block *block) {
     for (int64_t column = 0; column < block->columns;) {
-        int strips = strips_to_take(dlr_ceil_div(block->columns - column, DLR_LANES), block->row_count);
+        int strips = strips_to_take(dlr_ceil_div(block->columns - column, DLR_LANES));
         panel at;
         start_panel(&at, block, column, strips);
         int height = ROWS_FOR(strips);
         const tile_run *runs = outer_runs[strips];
         /* Without v_accumulate's help, as on the portable path, the unrolled tiles spill. */
-        bool regular = block->regular_steps && DLR_LANES > 4 && strips <= MAX_TALL_STRIPS;
+        bool regular = block->regular_steps && DLR_LANES > 4;
         run_panel(&at, regular ? regular_runs[strips][block->source_advance > 1] : runs[height], height, runs);
         column += strips * DLR_LANES;
     }
@@ -392,7 +391,7 @@ static void multiply_dots(const dlr_block *block) {
 void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block) {
     switch (tiling) {
     case DLR_TILING_OUTER:
-        if (!multiply_short(block)) multiply_outer(block);
+        if (!multiply_short(block) && !dlr_multiply_few_rows(block)) multiply_outer(block);
         break;
     case DLR_TILING_LANEWISE: multiply_lanewise(block); break;
     case DLR_TILING_DOT: multiply_dots(block); break;

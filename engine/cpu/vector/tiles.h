@@ -69,6 +69,9 @@ static inline dlr_lookahead dlr_what_follows(const float *matrix, const dlr_offs
 
 #define dlr_multiply_block DLR_ON_PATH(dlr_multiply_block)
 void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block);
+/* Its part for an outer tiling of very few rows. Returns false, having done nothing, for other blocks. */
+#define dlr_multiply_few_rows DLR_ON_PATH(dlr_multiply_few_rows)
+bool dlr_multiply_few_rows(const dlr_block *block);
 
 /* Applies an epilogue, and stores the first `lanes`. */
 DLR_INLINE void dlr_finish_vector(vfloat value, unsigned epilogue, float *result, const float *addend,

@@ -1,4 +1,4 @@
-/* The planner's rewrites change no result. rewrites_spec.lua checks what they save. */
+/* The planner's rewrites change no result of random networks. rewrites_spec.lua checks what they save. */
 #include "support/network_trials.h"
 
 /* Large enough for bands, and for norms to be computed again. */

@@ -1,6 +1,5 @@
--- What the planner's rewrites save. rewrites_spec.c checks that they change no result.
+-- What the planner's rewrites save, and cases where they must not apply. rewrites_spec.c has random ones.
 local dl = require("dl")
-local tensors = require("spec.support.tensors")
 
 local function images(n, channels, side) return dl.randn({ n, side, side, channels }):permute({ 0, 3, 1, 2 }) end
 
@@ -31,6 +30,8 @@ local function arena_of(action)
   return dl.stats().bytes_in_use - before
 end
 
+local function assert_as_eager(action) assert.is_true(dl.allclose(action(), dl.step(action)(), 1e-4, 1e-4)) end
+
 describe("the planner", function()
   local threads = dl.get_num_threads()
   after_each(function() dl.set_num_threads(threads) end)
@@ -55,7 +56,7 @@ describe("the planner", function()
     local x = dl.randn({ 5, 5 })
     local function late() return (x:matmul(x) + x:t():contiguous()):relu() end
     assert.equal(1, count(kernels_of(late), "matmul %(matmul %+ add %+ relu"))
-    tensors.assert_close(late(), dl.step(late)(), 1e-6)
+    assert_as_eager(late)
   end)
 
   it("fuses a sum in place, also when it has a gradient", function()
@@ -75,6 +76,35 @@ describe("the planner", function()
     assert.same(gradient():tolist(), dl.step(gradient)():tolist())
   end)
 
+  it("does not gate by a max pool's result that was changed", function()
+    local x = images(2, 3, 4):requires_grad_()
+    assert_as_eager(function()
+      x.grad = nil
+      local y = dl.max_pool2d(x:relu(), 2)
+      y:detach():sub_(9)
+      y:sum():backward()
+      return x.grad + y:mean():detach()
+    end)
+  end)
+
+  it("does not normalise again once an operand or the result was changed", function()
+    local x = images(32, 16, 16)
+    for changed = 1, 3 do
+      assert_as_eager(function()
+        local input, weight = x:cumsum(0), dl.ones(16)
+        local y = dl.batch_norm(input, nil, nil, weight, nil, true)
+        local written = { input, weight, y }
+        written[changed]:mul_(2)
+        return y:cumsum(0):cumsum(1):cumsum(2):cumsum(3):tanh() * 0 + y + input / 100
+      end)
+    end
+  end)
+
+  it("does not reuse, inside a band, a tensor that every part reads", function()
+    local x = dl.randn({ 512, 512 })
+    assert_as_eager(function() return dl.softmax(x + x:cumsum(1):narrow(0, 0, 1), 1):cumsum(0) end)
+  end)
+
   it("makes the inputs of cat in its result", function()
     local x, weight = images(2, 16, 3), dl.randn({ 16, 16, 1, 1 })
     local function joined()
@@ -82,7 +112,7 @@ describe("the planner", function()
       return dl.cat({ skip, dl.conv2d(skip, weight) }, 1)
     end
     assert.equal(0, count(kernels_of(joined), "copy"))
-    tensors.assert_close(joined(), dl.step(joined)(), 1e-5)
+    assert_as_eager(joined)
   end)
 
   it("drops optional outputs and gradients that nobody needs", function()

@@ -35,6 +35,7 @@ static bool works_by_row(const dlr_instr *instr, bool pooled) {
     case DLR_KERNEL_SOFTMAX_GRAD: return !pooled && instr->attr[0] != 0;
     case DLR_KERNEL_COPY:
     case DLR_KERNEL_POINTWISE:
+    case DLR_KERNEL_CHAIN:
     case DLR_KERNEL_LOSS_GRAD:
     case DLR_KERNEL_NORMALIZE:
     case DLR_KERNEL_NORMALIZE_GRAD:

@@ -14,9 +14,17 @@ typedef struct dlr_plan_operand {
     size_t recorded; /* the recording's operand that gives its offset in the slot; with DLR_PLAN_NONE that is 0 */
 } dlr_plan_operand;
 
+/* num[k] of one of the recording's instructions. */
+typedef struct dlr_plan_number {
+    size_t recorded;
+    int k;
+} dlr_plan_number;
+
 typedef struct dlr_plan_instr {
     dlr_instr instr;
-    size_t recorded; /* the recording's instruction that gives its numbers and its name */
+    size_t recorded;                /* the recording's instruction that gives its numbers and its name */
+    const dlr_plan_number *numbers; /* of a chain, which takes them from several */
+    int number_count;
     bool dropped;
     bool unbanded;       /* it works on a weight, whose rows are not samples */
     bool skipped;        /* in this run, since a constant has its result */
@@ -27,8 +35,8 @@ typedef struct dlr_plan_instr {
 /* The recording's slots come first. Those that passes add are temporaries. */
 typedef struct dlr_plan_slot {
     dlr_slot_kind kind;
-    size_t bytes;
-    size_t at; /* in the arena, or if `local` in a band's room */
+    size_t bytes; /* of an external one, 0 unless the first view of it is all of it */
+    size_t at;    /* in the arena, or if `local` in a band's room */
     bool local;
     bool passed_on;         /* a later temporary has taken over that place */
     const void *last_block; /* of a kept one */
@@ -92,6 +100,7 @@ void dlr_plan_gate_pooled(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan);
 void dlr_plan_recompute(dlr_plan *plan);
 void dlr_plan_join(dlr_plan *plan);
+void dlr_plan_gather_chains(dlr_plan *plan);
 void dlr_plan_form_bands(dlr_plan *plan);
 void dlr_plan_lay_out(dlr_plan *plan);
 void dlr_plan_list_tasks(dlr_plan *plan);

@@ -68,6 +68,7 @@ static bool can_prepare(const dlr_instr *instr) {
     switch (instr->kernel) {
     case DLR_KERNEL_COPY:
     case DLR_KERNEL_POINTWISE:
+    case DLR_KERNEL_CHAIN:
     case DLR_KERNEL_REDUCE: return !dlr_plan_may_fail(instr);
     default: return false;
     }

@@ -35,7 +35,8 @@ bool dlr_record(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dl
         if (x->storage->slot < 0) {
             x->storage->slot = (int64_t)r->slot_count;
             bool has_values = x->storage->data && !x->storage->lost;
-            r->slots[r->slot_count++] = (dlr_slot){.storage = x->storage, .external = has_values};
+            bool whole = (size_t)dlr_numel(x) * dlr_element_bytes(x->dtype) == x->storage->bytes;
+            r->slots[r->slot_count++] = (dlr_slot){.storage = x->storage, .external = has_values, .whole = whole};
         }
         start[1] |= 1 << k;
         r->offsets[r->operand_count++] = dlr_byte_offset(x);
@@ -55,7 +56,7 @@ static size_t close_key(dlr_recording *r) {
     for (size_t i = 0; i < r->slot_count; i++) {
         const dlr_slot *slot = &r->slots[i];
         *word++ = slot->external ? DLR_SLOT_EXTERNAL : slot->storage->refs ? DLR_SLOT_KEPT : DLR_SLOT_TEMPORARY;
-        *word++ = slot->external ? 0 : (int64_t)slot->storage->bytes;
+        *word++ = slot->external && !slot->whole ? 0 : (int64_t)slot->storage->bytes;
     }
     *word++ = (int64_t)r->instr_count;
     *word++ = (int64_t)r->operand_count;

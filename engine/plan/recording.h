@@ -19,6 +19,7 @@ typedef enum dlr_slot_kind {
 typedef struct dlr_slot {
     dlr_storage *storage;
     bool external;
+    bool whole; /* its first view is all of it, so that its size may be in the key */
 } dlr_slot;
 
 typedef struct dlr_recorded {

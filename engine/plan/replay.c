@@ -44,6 +44,8 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
             operand->view.data = base + (operand->recorded == DLR_PLAN_NONE ? 0 : r->offsets[operand->recorded]);
         }
         step->instr.numbers = r->instrs[step->recorded].numbers;
+        for (int n = 0; n < step->number_count; n++)
+            step->instr.numbers.num[n] = r->instrs[step->numbers[n].recorded].numbers.num[step->numbers[n].k];
         plan->tasks[i].workspace = (char *)device->arena + step->workspace_at;
         plan->tasks[i].name = r->instrs[step->recorded].name;
         plan->tasks[i].origin = r->instrs[step->recorded].origin;

@@ -1,6 +1,6 @@
 /* Sizes are odd, and large enough for several blocks of threads. */
 #include "self_check/cases.h"
-#include "kernels/functions.h"
+#include "kernels/chain.h"
 #include "kernels/recurrence.h"
 #include "kernels/windows.h"
 
@@ -222,10 +222,40 @@ static dlr_check_case function_case(dlr_function function, bool wide) {
     return result;
 }
 
+/* A gated update with two results: on dense float32, or else on other types and layouts. */
+static dlr_check_case chain_case(bool dense) {
+    enum { X = DLR_FROM_INPUT, N = DLR_FROM_NUMBER, L = DLR_FROM_LINK };
+    dlr_check_case result = {DLR_KERNEL_CHAIN,
+                             dense ? "dense" : "mixed",
+                             {ANY(ROWS, FLOAT32, 37, 132), ANY(REPEATED, FLOAT32, 37, 132)},
+                             {ANY(ROWS, FLOAT32, 37, 132), ANY(ROWS, FLOAT32, 37, 132)},
+                             .num = {1.7, 0.25}};
+    if (!dense) {
+        result.in[0] = (dlr_check_operand)ANY(GAPS, FLOAT16, 37, 132);
+        result.in[1] = (dlr_check_operand)ANY(COLUMNS, INT32, 37, 132);
+        result.out[1].dtype = DLR_BFLOAT16;
+    }
+    dlr_chain chain = {.length = 6,
+                       .result = {5, 2},
+                       .links = {{DLR_LINK_FLOAT32, DLR_FUNCTION_MUL, DLR_FLOAT32, X, N},
+                                 {DLR_LINK_FLOAT32, DLR_FUNCTION_SIGMOID, DLR_FLOAT32, L},
+                                 {DLR_LINK_COPY, 0, result.out[1].dtype, L + 1},
+                                 {DLR_LINK_FLOAT32, DLR_FUNCTION_GT, DLR_BOOL, X, X + 1},
+                                 {DLR_LINK_FLOAT32, DLR_FUNCTION_LERP, DLR_FLOAT32, X + 1, L + 1, N + 1},
+                                 {DLR_LINK_FLOAT32, DLR_FUNCTION_WHERE, DLR_FLOAT32, L + 3, L + 4, L}}};
+    memcpy(result.attr, &chain, sizeof chain);
+    return result;
+}
+
 bool dlr_check_case_at(size_t index, dlr_check_case *result) {
     const size_t count = sizeof listed / sizeof *listed;
-    if (index >= count + (size_t)2 * DLR_FUNCTION_COUNT) return false;
-    *result = index < count ? listed[index] : function_case((dlr_function)((index - count) / 2), (index - count) % 2);
+    if (index < count) {
+        *result = listed[index];
+        return true;
+    }
+    size_t pair = (index - count) / 2, second = (index - count) % 2;
+    if (pair > DLR_FUNCTION_COUNT) return false;
+    *result = pair < DLR_FUNCTION_COUNT ? function_case((dlr_function)pair, second) : chain_case(second);
     return true;
 }
 

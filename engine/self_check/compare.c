@@ -261,6 +261,10 @@ static void configure(checker *check, bool deterministic) {
 
 static bool try_alone(checker *check, const dlr_check_case *about) {
     trial t;
+    if (about->kernel == DLR_KERNEL_CHAIN) { /* which plans do without, if the device refuses it */
+        describe(&t, about);
+        if (prepare(check, &t) == DLR_ERROR_UNSUPPORTED) return true;
+    }
     if (about->hasty) configure(check, false);
     bool passed = begin(check, &t, about) && load(check, &t, 0);
     if (passed) {

@@ -2,6 +2,7 @@
 #include "cpu/divisor.h"
 #include "cpu/element.h"
 #include "cpu/walk.h"
+#include "kernels/chain.h"
 #include "kernels/formulas.h"
 
 static void copy(const dlr_instr *instr, dlr_cpu_job *job) {
@@ -67,6 +68,47 @@ static void pointwise(const dlr_instr *instr, dlr_cpu_job *job) {
     }
 }
 
+/* Runs a link on single elements, as an instruction of its own. */
+static void run_link(const dlr_instr *instr, dlr_link link, const dlr_view *sources, const dlr_view *result,
+                     dlr_cpu_job *job) {
+    dlr_instr own = {.out = {result}, .attr = {link.function, dlr_link_working_type(link)}};
+    for (int k = 0; k < dlr_link_arity(link); k++) {
+        int source = dlr_link_source(link, k);
+        if (dlr_is_number_source(source))
+            own.numbers.num[k] = instr->numbers.num[source - DLR_FROM_NUMBER];
+        else
+            own.in[k] = &sources[source];
+    }
+    (link.kind == DLR_LINK_COPY ? copy : pointwise)(&own, job);
+}
+
+static dlr_view element_of(const dlr_view *view, int64_t i) {
+    return (dlr_view){(char *)view->data + dlr_offset_of(view, i) * (int64_t)dlr_element_bytes(view->dtype),
+                      view->dtype};
+}
+
+static void chain(const dlr_instr *instr, dlr_cpu_job *job) {
+    dlr_chain program = dlr_chain_of(instr);
+    dlr_view sources[DLR_CHAIN_SOURCES];
+    union {
+        double float64;
+        float float32;
+        int64_t int64;
+        int32_t int32;
+        int16_t int16;
+    } cells[DLR_MAX_LINKS];
+    for (int64_t i = 0, count = dlr_view_numel(instr->out[0]); i < count; i++) {
+        for (int k = 0; k < DLR_MAX_INPUTS && instr->in[k]; k++)
+            sources[DLR_FROM_INPUT + k] = element_of(instr->in[k], i);
+        for (int n = 0; n < program.length; n++) {
+            int k = dlr_link_output(instr, &program, n);
+            dlr_view *result = &sources[DLR_FROM_LINK + n];
+            *result = k < 0 ? (dlr_view){&cells[n], (dlr_dtype)program.links[n].dtype} : element_of(instr->out[k], i);
+            run_link(instr, program.links[n], sources, result, job);
+        }
+    }
+}
+
 typedef struct running {
     double real;
     int64_t integer, position;
@@ -122,4 +164,8 @@ static void reduce(const dlr_instr *instr, dlr_cpu_job *job) {
     }
 }
 
-DLR_ROUTINES(core) = {{DLR_KERNEL_COPY, copy}, {DLR_KERNEL_POINTWISE, pointwise}, {DLR_KERNEL_REDUCE, reduce}, {0}};
+DLR_ROUTINES(core) = {{DLR_KERNEL_COPY, copy},
+                      {DLR_KERNEL_POINTWISE, pointwise},
+                      {DLR_KERNEL_REDUCE, reduce},
+                      {DLR_KERNEL_CHAIN, chain},
+                      {0}};

@@ -52,7 +52,11 @@ DLR_INLINE void move(const dlr_stream *stream, int64_t first, int64_t count, voi
     }
 }
 
-static void convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count) {
+void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count) {
+    if (to_type == from_type) {
+        memmove(to, from, (size_t)count * dlr_element_bytes(to_type));
+        return;
+    }
 #define PAIR(TO, to_c, FROM, from_c, formula) \
     case DLR_##TO *DLR_DTYPE_COUNT + DLR_##FROM: \
         for (int64_t i = 0; i < count; i++) { \
@@ -85,14 +89,14 @@ void dlr_stream_read(const dlr_stream *stream, int64_t first, int64_t count, dlr
     dlr_chunk raw;
     void *packed = dtype == stream->dtype ? to : dlr_stream_in_place(stream, stream->dtype, first);
     if (packed == to || !packed) move(stream, first, count, packed = packed ? packed : &raw, true);
-    if (dtype != stream->dtype) convert(to, dtype, packed, stream->dtype, count);
+    if (dtype != stream->dtype) dlr_chunk_convert(to, dtype, packed, stream->dtype, count);
 }
 
 void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, const void *from) {
     dlr_chunk raw;
     if (dtype != stream->dtype) {
         void *direct = dlr_stream_in_place(stream, stream->dtype, first);
-        convert(direct ? direct : &raw, stream->dtype, from, dtype, count);
+        dlr_chunk_convert(direct ? direct : &raw, stream->dtype, from, dtype, count);
         if (direct) return;
         from = &raw;
     }

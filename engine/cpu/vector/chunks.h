@@ -34,15 +34,28 @@ static inline void *dlr_stream_in_place(const dlr_stream *stream, dlr_dtype dtyp
     return stream->dtype == dtype && dlr_walk_is_flat(&stream->walk) ? stream->data + first * stream->size : NULL;
 }
 
+/* Whether every run of `length` elements from a multiple of that has the same values, as a broadcast bias may. */
+static inline bool dlr_stream_repeats(const dlr_stream *stream, int64_t length) {
+    const dlr_walk *walk = &stream->walk;
+    return walk->stride[0] == 0 && (walk->ndim == 1 || (walk->ndim == 2 && length % walk->shape[1] == 0));
+}
+
 #define dlr_stream_read DLR_ON_PATH(dlr_stream_read)
 #define dlr_stream_write DLR_ON_PATH(dlr_stream_write)
 #define dlr_chunk_fill DLR_ON_PATH(dlr_chunk_fill)
+#define dlr_chunk_convert DLR_ON_PATH(dlr_chunk_convert)
+#define dlr_function_loop DLR_ON_PATH(dlr_function_loop)
 #define dlr_for_chunks DLR_ON_PATH(dlr_for_chunks)
 
 /* `count` is at most DLR_CHUNK. */
 void dlr_stream_read(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, void *to);
 void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, const void *from);
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value);
+void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count);
+
+/* The loop of a dlr_function in a working type. `result` is one of the operands, or apart from them. */
+typedef void (*dlr_chunk_loop)(void *result, const void *first, const void *second, const void *third, int64_t count);
+dlr_chunk_loop dlr_function_loop(int function, dlr_dtype type);
 
 /* Splits 0 to `count` into ranges of whole chunks, for threads if there is enough work. */
 typedef void (*dlr_range_task)(const void *argument, int64_t first, int64_t end);

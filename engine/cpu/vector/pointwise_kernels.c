@@ -5,8 +5,6 @@
 
 enum { INPUTS = 3 };
 
-typedef void (*chunk_loop)(void *result, const void *first, const void *second, const void *third, int64_t count);
-
 /* The result is one of the operands or apart from them, so no iteration depends on another. */
 #ifdef __clang__
 #define INDEPENDENT
@@ -33,8 +31,14 @@ DLR_FUNCTIONS(DEFINE_LOOPS)
 #define LIST_LOOPS(id, name, arity, ...) {arity, float32_##id, float64_##id, int64_##id},
 static const struct {
     int arity;
-    chunk_loop float32, float64, int64;
+    dlr_chunk_loop float32, float64, int64;
 } loops[DLR_FUNCTION_COUNT] = {DLR_FUNCTIONS(LIST_LOOPS)};
+
+dlr_chunk_loop dlr_function_loop(int function, dlr_dtype type) {
+    return type == DLR_FLOAT32   ? loops[function].float32
+           : type == DLR_FLOAT64 ? loops[function].float64
+                                 : loops[function].int64;
+}
 
 typedef struct work {
     const dlr_instr *instr;
@@ -58,9 +62,7 @@ static void pointwise_range(const void *argument, int64_t first, int64_t end) {
     dlr_dtype type = (dlr_dtype)instr->attr[1];
     int64_t function = instr->attr[0];
     int arity = loops[function].arity;
-    chunk_loop loop = type == DLR_FLOAT32   ? loops[function].float32
-                      : type == DLR_FLOAT64 ? loops[function].float64
-                                            : loops[function].int64;
+    dlr_chunk_loop loop = dlr_function_loop((int)function, type);
     dlr_chunk buffers[INPUTS], result;
     for (int k = 0; k < arity; k++)
         if (!instr->in[k]) dlr_chunk_fill(&buffers[k], type, dlr_min64(end - first, DLR_CHUNK), instr->numbers.num[k]);
@@ -70,10 +72,9 @@ static void pointwise_range(const void *argument, int64_t first, int64_t end) {
         for (int k = 0; k < arity; k++) {
             if (!instr->in[k]) continue;
             const void *direct = dlr_stream_in_place(&w->in[k], type, at);
-            bool constant = w->in[k].walk.ndim == 1 && w->in[k].walk.stride[0] == 0;
             if (direct)
                 in[k] = direct;
-            else if (at == first || !constant)
+            else if (at == first || !dlr_stream_repeats(&w->in[k], DLR_CHUNK))
                 dlr_stream_read(&w->in[k], at, count, type, &buffers[k]);
         }
         void *direct = dlr_stream_in_place(&w->out, type, at);

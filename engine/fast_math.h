@@ -30,13 +30,26 @@ DLR_MATH float dlr_expm1_near_zero(float r) {
 
 /* x = n ln(2) + r. Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits. ln(2) comes in two parts,
  * the first short enough that its product with n is exact. */
+DLR_MATH float dlr_reduce_by_ln2(float x, uint32_t *n) {
+    float shifted = x * 1.44269504f + 0x1.8p23f, whole = shifted - 0x1.8p23f;
+    *n = dlr_float_bits(shifted) - 0x4b400000u;
+    return x - whole * 0x1.62e4p-1f - whole * 1.42860682e-6f;
+}
+
 DLR_MATH float dlr_expf(float x) {
     x = x < -104.0f ? -104.0f : x;
     x = x > 89.0f ? 89.0f : x;
-    float shifted = x * 1.44269504f + 0x1.8p23f, whole = shifted - 0x1.8p23f;
-    float r = x - whole * 0x1.62e4p-1f - whole * 1.42860682e-6f;
-    uint32_t n = dlr_float_bits(shifted) - 0x4b400000u + 254u, half = n >> 1; /* two factors reach both ends */
-    return (dlr_expm1_near_zero(r) + 1.0f) * dlr_bits_float(half << 23) * dlr_bits_float((n - half) << 23);
+    uint32_t n;
+    float r = dlr_reduce_by_ln2(x, &n);
+    uint32_t biased = n + 254u, half = biased >> 1; /* two factors reach both ends */
+    return (dlr_expm1_near_zero(r) + 1.0f) * dlr_bits_float(half << 23) * dlr_bits_float((biased - half) << 23);
+}
+
+/* e^x - 1 for |x| <= 80. */
+DLR_MATH float dlr_expm1_moderate(float x) {
+    uint32_t n;
+    float r = dlr_reduce_by_ln2(x, &n), power = dlr_bits_float((n + 127u) << 23);
+    return dlr_expm1_near_zero(r) * power + (power - 1.0f);
 }
 
 /* x = 2^e m with m near 1, and ln(m) = 2 atanh((m - 1) / (m + 1)). */
@@ -70,12 +83,21 @@ DLR_MATH float dlr_normal_cdff(float x) {
     return x < 0.0f ? tail : 1.0f - tail;
 }
 
+/* Minimax polynomials: of erf(x) / x in x^2 up to 1, and of ln(1 - erf(x)) in x - 1 from there to 4. */
+DLR_MATH float dlr_erff(float x) {
+    float a = fabsf(x), z = x * x, t = a > 4.0f ? 3.0f : a - 1.0f;
+    float near = (((-0.000563124561f * z + 0.0049175127f) * z - 0.0267112822f) * z + 0.112801792f) * z - 0.376123261f;
+    float far = (((-0.00111452552f * t + 0.00894439808f) * t - 0.0409672593f) * t - 0.843242126f) * t - 2.63895737f;
+    far = copysignf(dlr_expm1_moderate(far * t - 1.84960562f), x);
+    return a < 1.0f ? (near * z + 1.12837912f) * x : far;
+}
+
 DLR_MATH float dlr_sigmoidf(float x) { return 1.0f / (1.0f + dlr_expf(-x)); }
 
 DLR_MATH float dlr_tanhf(float x) {
     float a = 2.0f * fabsf(x);
     a = a > 20.0f ? 20.0f : a;
-    float t = a < 0.34f ? dlr_expm1_near_zero(a) : dlr_expf(a) - 1.0f;
+    float t = dlr_expm1_moderate(a);
     return copysignf(t / (t + 2.0f), x);
 }
 

@@ -34,7 +34,7 @@
     X(SINH,            "sinh",            1, REAL, sinh(a),                            0) \
     X(COSH,            "cosh",            1, REAL, cosh(a),                            0) \
     X(TANH,            "tanh",            1, REAL, FAST(tanh, a),                      0) \
-    X(ERF,             "erf",             1, REAL, erf(a),                             0) \
+    X(ERF,             "erf",             1, REAL, FAST(erf, a),                       0) \
     X(FLOOR,           "floor",           1, SAME, floor(a),                           a) \
     X(CEIL,            "ceil",            1, SAME, ceil(a),                            a) \
     X(ROUND,           "round",           1, SAME, nearbyint(a),                       a) \
@@ -78,6 +78,7 @@
     X(CLAMP,           "clamp",           3, SAME, LESSER(GREATER(a, b), c),           a > c || b > c ? c : a < b ? b : a) \
     X(LERP,            "lerp",            3, REAL, fabs(c) < 0.5f ? a + c * (b - a) : b - (b - a) * (1 - c), 0) \
     X(ADD_SCALED,      "add_scaled",      3, SAME, a + b * c,                          wrap(bits(a) + bits(b) * bits(c))) \
+    X(CUBE,            "cube",            1, SAME, a * a * a,                          wrap(bits(a) * bits(a) * bits(a))) \
     X(SAFE_SQRT,       "safe_sqrt",       1, REAL, sqrt(a),                            0) \
     X(RELU_GRAD,       "relu_grad",       2, REAL, a <= 0 ? 0 : b,                     0) \
     X(SIGMOID_GRAD,    "sigmoid_grad",    2, REAL, b * (1 - a) * a,                    0) \

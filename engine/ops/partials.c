@@ -28,6 +28,7 @@ static dlr_tensor *typed(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *dy) 
     X(ABS,          0, A,         TIMES(F1(SIGN, a))) \
     X(SIGN,         0, 0,         ZERO) \
     X(SQUARE,       0, A,         TIMES(F2(MUL, a, N(2)))) \
+    X(CUBE,         0, A,         TIMES(F2(MUL, F1(SQUARE, a), N(3)))) \
     X(SQRT,         0, Y,         OVER(F2(MUL, y, N(2)))) \
     X(SAFE_SQRT,    0, Y,         UNLESS(F2(EQ, y, N(0)), OVER(F2(MUL, y, N(2))))) \
     X(RSQRT,        0, Y,         TIMES(F2(MUL, F1(SQUARE, y), F2(MUL, y, N(-0.5))))) \

@@ -82,8 +82,8 @@ static bool resolve(dlr_context *ctx, operands *o, int function, dlr_tensor *a, 
 static void simplify(operands *o) {
     if (o->function != DLR_FUNCTION_POW || !o->in[1]->is_number || o->common != o->in[0]->dtype) return;
     double exponent = o->in[1]->number;
-    if (exponent != 2 && exponent != 0.5) return;
-    o->function = exponent == 2 ? DLR_FUNCTION_SQUARE : DLR_FUNCTION_SQRT;
+    if (exponent != 2 && exponent != 3 && exponent != 0.5) return;
+    o->function = exponent == 2 ? DLR_FUNCTION_SQUARE : exponent == 3 ? DLR_FUNCTION_CUBE : DLR_FUNCTION_SQRT;
     o->in[1] = NULL;
 }
 

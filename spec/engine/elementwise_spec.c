@@ -95,6 +95,7 @@ static void check_functions_at(float x) {
     expect_near("log", x, dlr_logf(x), log((double)x), 0);
     expect_near("log1p", x, dlr_log1pf(x), log1p((double)x), 2e-45);
     expect_near("tanh", x, dlr_tanhf(x), tanh((double)x), 2e-45);
+    expect_near("erf", x, dlr_erff(x), erf((double)x), 2e-45);
     expect_near("sigmoid", x, dlr_sigmoidf(x), 1 / (1 + exp(-(double)x)), 1e-38);
     expect_near("normal_cdf", x, dlr_normal_cdff(x), 0.5 * erfc(-x / sqrt(2)), 3e-7);
 }

@@ -8,7 +8,8 @@
 
 enum { MAX_LENGTH = 400 }; /* holds any double in %f */
 
-static const char *const currencies[] = {"$", "us$", "€", "£", "¥", "₹", "zł", NULL};
+/* The last two are € and £ in Windows-1252, in which Excel saves a plain CSV file. */
+static const char *const currencies[] = {"$", "us$", "€", "£", "¥", "₹", "zł", "\x80", "\xa3", NULL};
 
 /* The number is digits × 10^exponent. */
 typedef struct decimal {

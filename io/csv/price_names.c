@@ -7,12 +7,16 @@
 static const char *const *const names[DLR_BAR_FIELDS] = {
     [DLR_TIME] = DLR_WORDS("datetime", "date", "data", "datum", "fecha", "trade date", "timestamp", "open time",
                            "gmt time", "local time", "time", "czas", "day"),
-    [DLR_OPEN] = DLR_WORDS("open", "open price", "otwarcie", "eröffn.", "apertura", "ouv.", "abertura"),
-    [DLR_HIGH] = DLR_WORDS("high", "high price", "najwyzszy", "najwyższy", "hoch", "máximo", "plus haut", "máxima"),
-    [DLR_LOW] = DLR_WORDS("low", "low price", "najnizszy", "najniższy", "tief", "mínimo", "plus bas", "mínima"),
-    [DLR_CLOSE] = DLR_WORDS("close", "close/last", "close price", "closing price", "zamkniecie", "zamknięcie", "last",
-                            "last price", "zuletzt", "último", "dernier", "ostatnio", "adj close", "price"),
-    [DLR_VOLUME] = DLR_WORDS("volume", "vol.", "wolumen", "wol.", "volumen"),
+    [DLR_OPEN] = DLR_WORDS("open", "open price", "otwarcie", "eröffn.", "apertura", "ouv.", "abertura", "eröffnung",
+                           "eroeffnung", "erster", "ouverture"),
+    [DLR_HIGH] = DLR_WORDS("high", "high price", "najwyzszy", "najwyższy", "hoch", "máximo", "plus haut", "máxima",
+                           "maximo", "massimo"),
+    [DLR_LOW] =
+        DLR_WORDS("low", "low price", "najnizszy", "najniższy", "tief", "mínimo", "plus bas", "mínima", "minimo"),
+    [DLR_CLOSE] = DLR_WORDS("close", "close/last", "close price", "closing price", "zamkniecie", "zamknięcie",
+                            "schlusskurs", "schluss", "cierre", "clôture", "cloture", "chiusura", "fechamento", "last",
+                            "last price", "zuletzt", "último", "ultimo", "dernier", "ostatnio", "adj close", "price"),
+    [DLR_VOLUME] = DLR_WORDS("volume", "vol.", "wolumen", "wol.", "stück", "stücke", "stuecke", "volumen"),
 };
 
 /* Only ASCII letters count, up to any bracket. So "<CLOSE>", "4. close" and "Close (USD)" are one name, and accents

@@ -156,6 +156,18 @@ bool dlr_csv_next_data(dlr_csv_table *table, dlr_csv_cursor *cursor, dlr_csv_row
     return false;
 }
 
+/* Makes '?' of each byte that is no part of a UTF-8 sequence, such as an accent in Windows-1252. */
+static void hide_stray_bytes(char *text) {
+    while (*text) {
+        unsigned char lead = (unsigned char)*text;
+        int length = 1 + (lead >= 0xc2) + (lead >= 0xe0) + (lead >= 0xf0), found = 1;
+        while (found < length && (text[found] & 0xc0) == 0x80) found++;
+        bool whole = lead < 0x80 || (length > 1 && lead < 0xf5 && found == length);
+        if (!whole) *text = '?';
+        text += whole ? length : 1;
+    }
+}
+
 dlr_csv_shown dlr_csv_show(dlr_cell cell) {
     dlr_csv_shown shown = {0};
     size_t length = dlr_cell_length(cell), room = sizeof shown.text - sizeof "...";
@@ -164,6 +176,7 @@ dlr_csv_shown dlr_csv_show(dlr_cell cell) {
         strcpy(shown.text + length, "...");
     }
     for (size_t i = 0; i < length; i++) shown.text[i] = (unsigned char)cell.at[i] < ' ' ? ' ' : cell.at[i];
+    hide_stray_bytes(shown.text);
     return shown;
 }
 

@@ -24,3 +24,13 @@ describe("the first example", function()
     end)
   end
 end)
+
+it("the manual's forecaster of a CSV column learns", function()
+  local folder, lines = files.temporary_folder(), { "temperature,humidity" }
+  for row = 1, 200 do lines[row + 1] = ("%f,%f"):format(math.sin(row / 3), math.cos(row / 3)) end
+  files.write(folder .. "/weather.csv", table.concat(lines, "\n"))
+  local code = files.read("docs/recurrent.md"):match("## Forecasting a CSV column%s*```lua\n(.-)```")
+  local result = process.dlrun({ "-e", code }, { cwd = folder })
+  assert.equal("", result.stderr)
+  assert(tonumber(result.stdout:match("5/5: train loss ([^,]*)")) < 0.03, result.stdout)
+end)

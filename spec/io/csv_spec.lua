@@ -120,6 +120,7 @@ describe("a CSV file's numbers", function()
       column({ "$1,234.50", "-$5", "$-5", "($1,234)", "−7", "1.2M", "32.94K", "2 B", "1.5%", "6.80E-05", "12,34,567.5",
         ".5", "12.", "+3", "-inf", "True", "1'000" }))
     assert.same({ 1234.5, 1234.5, 1.2e6, 3, 1234 }, column({ "1.234,5", "1\194\160234,5", "1,2M", "3 €", "1.234" }))
+    assert.same({ 1234.5, 3 }, column({ "1.234,5 \128", "\1633" })) -- Windows-1252
   end)
 
   it("are the nearest doubles", function()

@@ -27,6 +27,11 @@ describe("dl.io.load_prices", function()
       nasdaq = 'Date, Close/Last, Volume, Open, High, Low\n01/31/2024, $1245, 900, $1235, $1250, $1225.25\n'
         .. '01/30/2024, "$1,234.50", 1200000, $1230, $1240, $1220\n',
       stooq = "Data,Otwarcie,Najwyższy,Najni\191szy,Zamkniecie,Wolumen\n" .. FIRST .. SECOND,
+      german = "Datum,Er\246ffnung,Hoch,Tief,Schlusskurs,St\252ck\n" .. FIRST .. SECOND,
+      french = "Date,Ouverture,Plus haut,Plus bas,Clôture,Volume\n" .. FIRST .. SECOND,
+      spanish = "Fecha,Apertura,Maximo,Minimo,Cierre,Volumen\n" .. FIRST .. SECOND,
+      italian = "Data,Apertura,Massimo,Minimo,Chiusura,Volume\n" .. FIRST .. SECOND,
+      portuguese = "Data,Abertura,Máxima,Mínima,Fechamento,Volume\n" .. FIRST .. SECOND,
       stooq_bulk = "<TICKER>,<PER>,<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>\n"
         .. "X.US,D,20240130,000000,1230,1240,1220,1234.5,1200000\nX.US,D,20240131,000000,1235,1250,1225.25,1245,900\n",
       investing = '\239\187\191"Datum","Zuletzt","Eröffn.","Hoch","Tief","Vol.","+/- %"\n'
@@ -74,6 +79,7 @@ describe("dl.io.load_prices", function()
       [HEADER .. FIRST .. SECOND:gsub("31", "30")] = "rows 2 and 3 differ in column 2",
       [FIRST .. SECOND] = "has no header",
       ["Date,Value\n2024-01-30,1\n"] = "no column of closing prices: its header, row 1, has 'Date', 'Value'",
+      ["Date,Gr\246\223e,\128,Größe €\n2024-01-30,1,2,3\n"] = "has 'Date', 'Gr??e', '?', 'Größe €'",
       ["Open,Close\n1,2\n"] = "no column of dates",
       ["Date,Close\n1,2\n"] = "row 2, column 1 holds 1, which is neither",
       ["Date,Close\n01/02/2024,2\n"] = "set date_order to dmy or mdy",

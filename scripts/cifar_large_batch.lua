@@ -37,8 +37,13 @@ local function train(settings, run)
   dl.manual_seed(flags.seed)
   local model = make_model(images.classes)
   local batches, epoch_steps, steps = cifar.deal(images, settings, dl.world)
-  dl.printf("%s with %d parameters; %d steps an epoch, with a global batch of %d", source.name, model:num_parameters(),
-    epoch_steps, settings.batch_size * dl.world.size)
+  local global_batch = settings.batch_size * dl.world.size
+  dl.printf("%s with %d parameters; %d step%s an epoch, with a global batch of %d", source.name,
+    model:num_parameters(), epoch_steps, epoch_steps == 1 and "" or "s", global_batch)
+  if global_batch > images.train:size() then
+    dl.train.warn("a global batch of %d is more than the %d training images, so the batches are smaller than that",
+      global_batch, images.train:size())
+  end
 
   local optimizer, rate = make_optimizer(model), cifar.schedule(settings, dl.world.size, steps / epoch_steps)
   local scheduler = dl.optim.lr_scheduler.LambdaLR(optimizer, function(step) return rate(step / epoch_steps) end)

@@ -35,6 +35,7 @@ dl.manual_seed(flags.seed)
 local model = make_model({ features = #form.features })
 local forecaster = stocks.Forecaster.new(model, form, scaling)
 dl.printf("%s with %d parameters", source.name, model:num_parameters())
+stocks.warn_of_far_prices(forecaster, data)
 
 -- N ranks take a batch N times as large, so the rate is N times as high; it climbs there from that of one rank
 local ranks = dl.world.size
@@ -62,6 +63,9 @@ if not run:finished() then
 
   local results = stocks.test(run, forecaster, data, parts.test)
   results.validation_loss, results.best_epoch, results.windows = fit.validation_loss, fit.best_epoch, counts
+  if results.winner ~= "model" and fit.best_epoch == flags.epochs then
+    dl.printf("Note: the last epoch was the best, at step %d; more --epochs or a higher --lr may do better", fit.step)
+  end
   stocks.forecast(run, forecaster, data)
   run:finish(results)
 end

@@ -96,6 +96,16 @@ describe("cifar_large_batch.lua", function()
     assert.equal(1, results.steps)
   end)
 
+  it("says what cannot take effect", function()
+    local line = "--epochs 1 --train_images 8 --lr_warmup True "
+    local idle = run(line .. "--batch_size 9 --local_step 2")
+    assert.matches("nothing to rise to.*nothing to average.* 1 step an epoch", idle.stdout)
+    assert.matches("batch of 9 is more than the 8 training images", idle.stderr)
+    local sound = run(line .. "--batch_size 8 --base_batch_size 4")
+    assert.same({ 0, "" }, { sound.status, sound.stderr })
+    assert.not_matches("Note", sound.stdout)
+  end)
+
   jobs.it("dlrun", "starts the ranks of the second, and resumes it to the same bits", function()
     local line = POST_LOCAL .. "--n_mpi_process 2 --batch_size 8 --lr 0.01 --turn_on_local_step_from 1 --local_step 3 "
       .. "--data_dir " .. cifar_folder()
@@ -125,6 +135,7 @@ describe("cifar_large_batch.lua", function()
     local results, text = summary(run("--train_images 6 --test_images 2 --batch_size 2 --epochs 3 --eval_freq 2 --data "
       .. folder))
     assert.equal(9, results.steps)
+    assert.matches("CIFAR-100 images in " .. folder .. ": 6 train, 2 test", text, 1, true)
     assert.matches("3404 parameters.*epoch 1/3: [^v]*\nepoch 2/3: [^\n]*validation.*3/3: [^\n]*validation", text)
   end)
 
@@ -151,6 +162,7 @@ describe("cifar_large_batch.lua", function()
     assert.equal(trials[1].test_loss, trials[2].test_loss) -- the base batch has nothing to warm up to
     assert.not_equal(trials[3].test_loss, trials[4].test_loss)
     assert.matches("\n4,64,64,true,0?%.?%d", files.read(out .. "/sweep.csv"))
+    assert.matches("Trial 4 of 4: global batch 64, warm-up", result.stdout, 1, true)
     assert.matches("no warm%-up", files.read(out .. "/sweep.svg"))
   end)
 

@@ -89,6 +89,8 @@ function data.read(flags)
     end
     result[part], result.labels = set, labels
   end
+  dl.printf("%s: %d train, %d test", root and ("CIFAR-%d images in %s"):format(result.classes, root) or "Images",
+    result.train:size(), result.test:size())
   return result
 end
 

@@ -98,6 +98,18 @@ local function check_schedule(flags)
   end
 end
 
+--- Says where a method that was asked for cannot show.
+---@param flags table
+local function note_idle_methods(flags)
+  local scaled = flags.batch_size * (flags.lr_scaleup and dl.world.size or 1) ~= flags.base_batch_size
+  if flags.lr_warmup and not flags.sweep and not scaled then
+    dl.printf("Note: --lr_warmup has nothing to rise to, as the peak is --lr itself; give a smaller --base_batch_size")
+  end
+  if flags.local_sgd and dl.world.size == 1 then
+    dl.printf("Note: local SGD has nothing to average on one rank; start more, as with --n_mpi_process 2")
+  end
+end
+
 --- Checks the flags together, and fills in the defaults that depend on others. The ranks have been started.
 ---@param flags table
 ---@param given table<string, boolean>
@@ -124,6 +136,7 @@ function options.settle(flags, given)
   elseif not flags.avg_model and dl.world.size > 1 then
     dl.printf("Note: the ranks' gradients are summed; --avg_model True averages them")
   end
+  note_idle_methods(flags)
 end
 
 return options

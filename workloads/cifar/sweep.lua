@@ -36,6 +36,8 @@ return function(run, flags, train)
   end
   for trial, row in ipairs(rows) do
     local settings = setmetatable({ batch_size = row.batch_size, lr_warmup = row.warm_up }, { __index = flags })
+    dl.printf("Trial %d of %d: global batch %d, %s", trial, #rows, row.global_batch_size,
+      row.warm_up and "warm-up" or "no warm-up")
     local ok, result = pcall(train, settings, parts[trial])
     -- Divergence is a finding of the sweep. All ranks meet it at the same point.
     if not ok and not tostring(result):find("a lower learning rate may help", 1, true) then error(result, 0) end

@@ -10,6 +10,7 @@ return {
   read = sources.read,
   split = require("workloads.stocks.split"),
   Forecaster = require("workloads.stocks.forecaster"),
+  warn_of_far_prices = report.warn_of_far_prices,
   test = report.test,
   forecast = report.forecast,
   predict = require("workloads.stocks.predict"),

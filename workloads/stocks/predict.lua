@@ -5,6 +5,7 @@ local Forecaster = require("workloads.stocks.forecaster")
 local options = require("workloads.stocks.options")
 local report = require("workloads.stocks.report")
 local sources = require("workloads.stocks.sources")
+local times = require("workloads.stocks.times")
 
 local ORIGINAL_FORM = { features = { "close", "volume" }, window = 60, horizon = 6, relative = false }
 
@@ -42,8 +43,8 @@ local function load_ours(flags)
   model:load_state_dict(weights)
   local data = sources.read(flags, description.form)
   if data.interval and description.interval and data.interval ~= description.interval then
-    dl.train.warn("these bars are %g s apart, and the model learnt from bars %g s apart", data.interval,
-      description.interval)
+    dl.train.warn("these bars are %s apart, and the model learnt from bars %s apart", times.duration(data.interval),
+      times.duration(description.interval))
   end
   return Forecaster.new(model, description.form, description.scaling), data
 end
@@ -58,17 +59,6 @@ local function load_original(flags)
   return Forecaster.new(model, ORIGINAL_FORM, Forecaster.fit_scaling(data, data.windows)), data
 end
 
----@param forecaster stocks.Forecaster
----@param data stocks.Data
-local function warn_of_far_prices(forecaster, data)
-  local low, range = forecaster.scaling.target_low, forecaster.scaling.target_range
-  local least, most = data.rows:select(1, 0):min():item(), data.rows:select(1, 0):max():item()
-  if not data.form.relative and (least < low - range / 4 or most > low + range * 5 / 4) then
-    dl.train.warn("these closes run from %g to %g, and the model learnt from %g to %g, so its forecasts cannot be "
-      .. "trusted; one trained with --relative suits any price", least, most, low, low + range)
-  end
-end
-
 ---@param flags table<string, any>
 return function(flags)
   local is_keras = dl.io.kind(flags.predict) == "file" and flags.predict:lower():find("%.h5$")
@@ -76,7 +66,7 @@ return function(flags)
   if #data.windows.starts + #data.latest.starts == 0 then
     errors.raise("%s has no %d bars in a row without a gap, which the model needs", data.source, data.form.window)
   end
-  warn_of_far_prices(forecaster, data)
+  report.warn_of_far_prices(forecaster, data)
   flags.out = dl.train.predictions_folder(flags.out)
   local run = dl.train.open_run({ settings = flags, data_hash = data.hash, outputs = report.OUTPUTS })
   local results = #data.windows.starts > 0 and report.test(run, forecaster, data, data.windows) or {}

@@ -1,5 +1,6 @@
 -- Holds a model's forecasts against what happened and against "no change", and forecasts from the latest bars.
 local dl = require("dl")
+local times = require("workloads.stocks.times")
 
 local report = { OUTPUTS = { "errors.csv", "errors.svg", "forecast.svg", "forecasts.csv" } }
 
@@ -14,14 +15,17 @@ end
 --- The last windows of the series that has the most.
 ---@param run dl.Run
 ---@param name string
+---@param ends number[]? the times of all windows' targets, if they are known
 ---@param indices integer[] of its windows
 ---@param curves { name: string, y: dl.Tensor }[] over all windows
-local function plot_forecast(run, name, indices, curves)
+local function plot_forecast(run, name, ends, indices, curves)
   local count = math.min(#indices, MOST_PLOTTED)
   local shown, series = dl.tensor(indices, { dtype = "int64", device = "cpu" }):narrow(0, -count, count), {}
   for index, curve in ipairs(curves) do series[index] = { name = curve.name, y = curve.y:index_select(0, shown) } end
+  local label = ends and ("window, with targets from %s to %s"):format(
+    times.moment(ends[indices[#indices - count + 1] + 1]), times.moment(ends[indices[#indices] + 1])) or "window"
   run:write("forecast.svg", function(path)
-    dl.plot.lines(path, { title = "Forecasts for " .. name, x_label = "window", y_label = "price", series = series })
+    dl.plot.lines(path, { title = "Forecasts for " .. name, x_label = label, y_label = "price", series = series })
   end)
 end
 
@@ -64,6 +68,17 @@ local function tabulate(run, names, list, misses, baseline_misses)
   return names[largest], members[largest]
 end
 
+---@param forecaster stocks.Forecaster
+---@param data stocks.Data
+function report.warn_of_far_prices(forecaster, data)
+  local low, range = forecaster.scaling.target_low, forecaster.scaling.target_range
+  local least, most = data.rows:select(1, 0):min():item(), data.rows:select(1, 0):max():item()
+  if not data.form.relative and (least < low - range / 4 or most > low + range * 5 / 4) then
+    dl.train.warn("these closes run from %g to %g, and the model learnt from %g to %g, so its forecasts cannot be "
+      .. "trusted; one trained with --relative suits any price", least, most, low, low + range)
+  end
+end
+
 --- Prints, tabulates and plots the errors on `list`.
 ---@param run dl.Run
 ---@param forecaster stocks.Forecaster
@@ -87,8 +102,8 @@ function report.test(run, forecaster, data, list)
   dl.printf('That of "no change" is %.4g (scaled MSE %.2e), so %s wins in price units', results.baseline_rmse,
     results.baseline_loss, results.winner == "model" and "the model" or '"no change"')
   local name, indices = tabulate(run, data.names, list, misses, baseline_misses)
-  plot_forecast(run, name, indices,
-    { { name = "actual", y = truth }, { name = "model", y = forecast }, { name = "no change", y = unchanged } })
+  plot_forecast(run, name, data.interval and list.ends, indices,
+    { { name = "model", y = forecast }, { name = "no change", y = unchanged }, { name = "actual", y = truth } })
   plot_errors(run, { { name = "model", y = misses }, { name = "no change", y = baseline_misses } })
   return results
 end
@@ -107,7 +122,7 @@ function report.forecast(run, forecaster, data)
     rows[index] = row
     if index <= MOST_PRINTED then
       dl.printf("%s closed at %.6g on %s; the forecast for %d bars later is %.6g", row.series, row.last_close,
-        row.last_time, row.bars_ahead, price)
+        times.moment(list.ends[index]), row.bars_ahead, price)
     end
   end
   if #rows > MOST_PRINTED then dl.printf("forecasts.csv has these and %d more", #rows - MOST_PRINTED) end

@@ -1,9 +1,12 @@
 -- Reads what --data names: the original's .npz file, a price CSV, or a folder of those. Without it, makes up bars.
 local dl = require("dl")
 local errors = require("dl.errors")
+local times = require("workloads.stocks.times")
 local windows = require("workloads.stocks.windows")
 
 local sources = {}
+
+local LIKE_A_SPLIT = 1.8 -- a ratio of neighbouring closes; 2 for 1, less a large move on that day
 
 ---@param name string
 ---@param source string
@@ -58,7 +61,7 @@ end
 
 --- The folder's files of the first kind that it has.
 ---@param folder string
----@return string[]
+---@return string[]?
 local function files_in(folder)
   local names = dl.io.list_directory(folder)
   for _, pattern in ipairs({ "%.csv$", "^training_data%.npz$", "%.tsv$", "%.txt$" }) do
@@ -71,7 +74,24 @@ local function files_in(folder)
     end
     if #paths > 0 then return paths end
   end
-  return errors.raise("%s holds no .csv file and no training_data.npz; name the folder that does", folder)
+end
+
+--- The file, or the folder's files.
+---@param path string
+---@return string[]
+local function files_at(path)
+  if dl.io.kind(path) ~= "directory" then return { path } end
+  local paths, example = files_in(path), ""
+  if paths then return paths end
+  for _, name in ipairs(dl.io.list_directory(path)) do
+    local inner = path:gsub("/+$", "") .. "/" .. name
+    local readable, found = pcall(files_in, inner)
+    if readable and found and not name:find("^%.") then
+      example = ", such as " .. inner
+      break
+    end
+  end
+  return errors.raise("%s holds no .csv file and no training_data.npz; name the folder that does%s", path, example)
 end
 
 --- x_train [n, window, features] as rows of the form's features, and y_train.
@@ -131,13 +151,43 @@ local function check_lengths(list, needed)
   end
 end
 
+--- Names the first close that jumps as at a split, which would swamp the scaling and the errors.
+---@param list stocks.Series[]
+local function warn_of_jumps(list)
+  local count, first = 0, nil
+  for _, series in ipairs(list) do
+    local closes = series.rows:select(1, 0):tolist()
+    for index = 2, #closes do
+      local before, after = closes[index - 1], closes[index]
+      if math.min(before, after) > 0 and math.max(before / after, after / before) >= LIKE_A_SPLIT then
+        count = count + 1
+        first = first or ("%s goes from %g to %g on %s"):format(series.source, before, after,
+          times.moment(series.time[index]))
+      end
+    end
+  end
+  if not first then return end
+  dl.train.warn("the close of %s%s; if that is a split or a slip, give adjusted prices", first,
+    count > 1 and (", the first of %d such jumps"):format(count) or "")
+end
+
+---@param list stocks.Series[]
+---@return string first, string last
+local function period_of(list)
+  local first, last = math.huge, -math.huge
+  for _, series in ipairs(list) do
+    first, last = math.min(first, series.time[1]), math.max(last, series.time[#series.time])
+  end
+  return times.moment(first), times.moment(last)
+end
+
 ---@param flags table<string, any>
 ---@param form stocks.Form
 ---@return stocks.Data
 local function read(flags, form)
   local list = {}
   if flags.data then
-    local paths = dl.io.kind(flags.data) == "directory" and files_in(flags.data) or { flags.data }
+    local paths = files_at(flags.data)
     if paths[1]:lower():find("%.npz$") then return read_npz(paths[1], form) end
     for index, path in ipairs(paths) do list[index] = read_csv(path, flags, form.features) end
   else
@@ -146,7 +196,9 @@ local function read(flags, form)
   end
   check_lengths(list, form.window + (flags.predict and 0 or form.horizon))
   local data = windows.of_series(list, form, flags.data or "the generated bars")
-  dl.printf("Read %d bars of %d series, %g s apart", data.rows:size(0), #list, data.interval)
+  dl.printf("Read %d bars of %d series, %s apart, from %s to %s", data.rows:size(0), #list,
+    times.duration(data.interval), period_of(list))
+  warn_of_jumps(list)
   return data
 end
 
@@ -156,6 +208,7 @@ end
 ---@return stocks.Data
 function sources.read(flags, form)
   local data = dl.with_device("cpu", read, flags, form)
+  if data.possible == 0 then return data end
   local kept = #data.windows.starts
   dl.printf("Windows: %d, of which %d are dropped for gaps and %d are kept", data.possible, data.possible - kept, kept)
   return data

@@ -25,12 +25,14 @@ end
 local function find_cuts(data)
   local moments, gap = data.by_day and distinct(data.windows.begins, DAY) or {}, 0
   if #moments < 3 then moments, gap = distinct(data.windows.begins), data.form.window + data.form.horizon - 1 end
+  local needed = gap > 0 and 2 * gap + 4 or 3 -- a scaling takes two training windows
   if #moments == 0 then
     errors.raise("%s has no window without a gap: each needs %d bars in a row%s, and the one %d after them. A smaller "
       .. "--window may fit", data.source, data.form.window, data.by_day and " in one day" or "", data.form.horizon)
-  elseif #moments < 2 * gap + 3 then
+  elseif #moments < needed then
     errors.raise("%s is too short to split by time: it has windows at %d times, and %d are needed, so that training, "
-      .. "validation and test share no bar. Give more bars, or a smaller --window", data.source, #moments, 2 * gap + 3)
+      .. "validation and test share no bar. Give at least %d more bars, or a smaller --window", data.source, #moments,
+      needed, needed - #moments)
   end
   local share = math.max(1, math.floor(HELD_OUT * (#moments - 2 * gap) + 0.5))
   return moments[#moments - 2 * share - gap + 1], moments[#moments - share + 1]

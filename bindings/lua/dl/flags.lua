@@ -35,7 +35,8 @@ local LARGEST_INT = 2 ^ 53 - 1
 local TRUTH = { ["true"] = true, t = true, yes = true, y = true, on = true, ["1"] = true }
 local FALSEHOOD = { ["false"] = true, f = true, no = true, n = true, off = true, ["0"] = true }
 local VALUE_NAMES = { string = "TEXT", int = "N", number = "X" }
-local DLRUN_FLAGS = { ["--threads"] = "N", ["--device"] = "D", ["--precision"] = "P" }
+local DLRUN_FLAGS = { ["--threads"] = "N", ["--device"] = "D", ["--precision"] = "P", ["-np"] = "N",
+  ["--np"] = "N" }
 
 ---@param defaults { out: string, epochs: integer?, rounds: integer? }
 ---@return dl.Flag[]
@@ -97,7 +98,11 @@ end
 ---@param flag dl.Flag
 ---@return string
 local function expectation(flag)
-  local words = flag.choices and table.concat(flag.choices, ", ")
+  local shown = {}
+  for index, choice in ipairs(flag.choices or {}) do
+    shown[index] = choice:find("%w") and choice or "'" .. choice .. "'"
+  end
+  local words = flag.choices and table.concat(shown, ", ")
   if flag[2] == "bool" then return "true or false" end
   if flag[2] ~= "int" and flag[2] ~= "number" then return words and "one of " .. words or "a value" end
   local text = flag[2] == "int" and "a whole number" or "a number"

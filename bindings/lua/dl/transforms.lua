@@ -3,6 +3,7 @@ local Pipeline = require("dl.datasets.pipeline")
 local catalogue = require("dl.nn.catalogue")
 local check = require("dl.io.check")
 local dl = require("dl.namespace")
+local errors = require("dl.errors")
 local ffi = require("ffi")
 
 local transforms = {}
@@ -17,8 +18,10 @@ local function part_of_pass(place, fields) return Pipeline.new({ { place = place
 
 ---@param op string
 ---@param size integer|integer[]
+---@param surplus any an argument after it, where there should be none
 ---@return integer height, integer width
-local function sides(op, size)
+local function sides(op, size, surplus)
+  if surplus ~= nil then errors.raise("%s: takes only a size, which is a number or { height, width }", op) end
   if type(size) ~= "table" then size = { size, size } end
   check.that(#size == 2, op, "the size", "a number or { height, width }", size)
   return check.whole(op, "the size", size[1], 1), check.whole(op, "the size", size[2], 1)
@@ -53,9 +56,10 @@ end
 
 --- Pads with zeros an image that is smaller.
 ---@param size integer|integer[]
+---@param ... nil
 ---@return dl.Transform
-function transforms.CenterCrop(size)
-  local height, width = sides("CenterCrop", size)
+function transforms.CenterCrop(size, ...)
+  local height, width = sides("CenterCrop", size, ...)
   return part_of_pass(CROP, { height = height, width = width })
 end
 
@@ -111,9 +115,10 @@ end
 
 --- A lone number is the length of the shorter side.
 ---@param size integer|integer[]
+---@param ... nil
 ---@return dl.Transform
-function transforms.Resize(size)
-  local new_height, new_width = sides("Resize", size)
+function transforms.Resize(size, ...)
+  local new_height, new_width = sides("Resize", size, ...)
   local function resize(height, width)
     if type(size) == "table" then return new_height, new_width end
     local shorter = math.max(math.min(height, width), 1)

@@ -41,7 +41,8 @@ local function read(name, image_path, label_path, count)
       labels:size(0))
   end
   labels = labels:long()
-  labelled.check_range(name, labels, count, label_path, "for a set with more classes, give num_classes")
+  labelled.check_range(name, labels, count, label_path,
+    "for a set with more classes, pass --num_classes (in Lua, num_classes)")
   return images:unsqueeze(1), labels
 end
 

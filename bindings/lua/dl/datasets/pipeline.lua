@@ -44,6 +44,9 @@ local function lone_stage(step)
   end
   return function(images, key, samples)
     local result = seeding.call(key, samples[1], step.call, images:select(0, 0))
+    if getmetatable(result) == Pipeline then
+      errors.raise("transform: a function gave a transform, not a tensor; write ToTensor(), with its brackets")
+    end
     return check.that(dl.is_tensor(result), "transform", "a function's result", "a tensor", result):cpu():unsqueeze(0)
   end
 end
@@ -88,8 +91,8 @@ function Pipeline.join(parts, name)
   local first = kind(parts[1])
   for position = 2, #parts do
     if kind(parts[position]) ~= first then
-      errors.raise("batches: %s gives %s, but %s gives %s; a transform such as Resize must make them alike", name(1),
-        first, name(position), kind(parts[position]))
+      errors.raise("batches: %s gives %s, but %s gives %s; a transform such as Resize({ height, width }) must make "
+        .. "them alike", name(1), first, name(position), kind(parts[position]))
     end
   end
   return dl.cat(parts)

@@ -23,7 +23,8 @@ local function passes(kernels, shape)
 end
 
 local function arena_of(action)
-  dl.set_num_threads(1) -- which also frees the arena
+  dl.set_num_threads(2)
+  dl.set_num_threads(1) -- a change frees the arena
   collectgarbage()
   local before = dl.stats().bytes_in_use
   dl.step(action)()

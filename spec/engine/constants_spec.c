@@ -47,7 +47,7 @@ static network random_network(trial *t) {
     int64_t kind = between(t, 0, 3), batch = size_up_to(t, 3), inputs = size_up_to(t, 40), outputs = size_up_to(t, 70);
     network n = {0};
     if (kind == 0) {
-        int64_t units = one_in(t, 3) ? 110 : outputs; /* enough for threads to share the columns */
+        int64_t units = one_in(t, 3) ? 150 : outputs; /* enough for threads to share the columns */
         n.x = random_tensor(t, (int64_t[]){3, batch, inputs}, 3);
         for (int k = 0; k < 4; k++)
             n.recurrent[k] = random_tensor(t, (int64_t[]){3 * units, k ? units : inputs}, k < 2 ? 2 : 1);

@@ -14,10 +14,12 @@ static void random_network(trial *t) {
     int directions = 1 + options.bidirectional, layers = 1 + (!wide && one_in(t, 4)), count = 4 * layers * directions;
     int64_t steps = between(t, 1, 4), batch = size_up_to(t, wide ? 3 : 110), inputs = size_up_to(t, 20);
     int64_t units = wide ? between(t, 171, 180) : size_up_to(t, 40), ends[110];
-    if (!wide && one_in(t, 12)) { /* the gradient then goes by several spans of steps, the last one shorter */
-        steps = 5;
-        batch = 100;
-        units = between(t, 25, 33);
+    /* A small layer whose input needs no gradient goes backwards by spans of steps and groups of samples. */
+    bool given = !wide && one_in(t, 3);
+    if (given) {
+        if (one_in(t, 3)) batch = between(t, 43, 75);
+        steps = between(t, 7, 9);
+        units = 1 + units % 20;
     }
 
     dlr_tensor *leaves[MOST_WEIGHTS + 3], *weights[MOST_WEIGHTS], *lengths = NULL, *results[3];
@@ -28,6 +30,7 @@ static void random_network(trial *t) {
     }
     dlr_tensor *x = leaves[count] = parameter(t, (int64_t[]){steps, batch, inputs}, 3), **first = leaves + count + 1;
     for (int k = 0; k <= lstm; k++) first[k] = parameter(t, (int64_t[]){count / 4, batch, units}, 3);
+    if (given) x = dlr_detach(ctx, x);
     if (options.batch_first) x = dlr_transpose(ctx, x, 0, 1);
     for (int64_t i = 0; i < batch; i++) ends[i] = between(t, 0, steps);
     if (one_in(t, 3)) lengths = dlr_from_data(ctx, DLR_INT64, &batch, 1, ends);
@@ -37,7 +40,7 @@ static void random_network(trial *t) {
     if (!results[0]) fail_msg("%s", dlr_error(ctx));
     for (int k = 0; k < 2 + lstm; k++) results[k] = flat(t, results[k]);
     finish_trial(t, dlr_cat(ctx, results, 2 + lstm, 0), (dlr_tensor *[3]){NULL});
-    for (int k = 0; k < count + 2 + lstm; k++) leaves[k] = flat(t, dlr_grad(ctx, leaves[k]));
+    for (int k = 0; k < count + 2 + lstm; k++) leaves[k] = flat(t, given && k == count ? x : dlr_grad(ctx, leaves[k]));
     t->results[t->count++] = dlr_keep(ctx, dlr_cat(ctx, leaves, count + 2 + lstm, 0));
 }
 

@@ -9,11 +9,34 @@ enum {
 
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
 
+/* A packed weight has its strips, and then the list of their steps. */
+static size_t strips_bytes(const dlr_step_product *product) {
+    return dlr_padded_bytes(dlr_ceil_div(product->columns, DLR_LANES) * dlr_strip_size(product->depth), sizeof(float));
+}
+
+size_t dlr_step_weight_bytes(const dlr_step_product *product) {
+    return strips_bytes(product) + dlr_padded_bytes(product->depth, sizeof(dlr_offsets));
+}
+
+void dlr_pack_step_weight(const dlr_step_product *product, const float *weight, bool transposed, void *packed) {
+    int64_t depth = product->depth;
+    dlr_offsets *steps = (dlr_offsets *)((char *)packed + strips_bytes(product));
+    for (int64_t k = 0; k < depth; k++) steps[k] = (dlr_offsets){transposed ? k : k * product->columns, k * DLR_LANES};
+    dlr_pack_strips(&(dlr_packing){.matrix = (float *)weight,
+                                   .strips = packed,
+                                   .columns = product->columns,
+                                   .column_stride = transposed ? depth : 1,
+                                   .strip_size = dlr_strip_size(depth),
+                                   .items = steps,
+                                   .count = depth});
+    for (int64_t k = 0; k < depth; k++) steps[k].source = k;
+}
+
 /* One row of a small layer by a whole panel. It rounds as the other tiles do, whose lists and set-up would take a
  * quarter of such a step. */
 DLR_INLINE void row_tile(const dlr_step_product *product, int64_t first, int64_t end, int strips) {
     int64_t strip_size = dlr_strip_size(product->depth), last_lanes = end - first - (strips - 1) * DLR_LANES;
-    const float *factor = product->strips + first / DLR_LANES * strip_size;
+    const float *factor = (const float *)product->packed + first / DLR_LANES * strip_size;
     vfloat sums[WIDEST_PANEL];
     EACH_STRIP sums[s] = (vfloat){0};
     if (product->bias) {
@@ -34,7 +57,7 @@ DLR_INLINE void row_tile(const dlr_step_product *product, int64_t first, int64_t
 static void multiply_blocks(const dlr_step_product *product, int64_t first, int64_t end) {
     int64_t strip_size = dlr_strip_size(product->depth), most = dlr_even_block(product->depth, MAX_DEPTH, DLR_STEP_RUN);
     dlr_block block = {.source = product->source,
-                       .strips = product->strips + first / DLR_LANES * strip_size,
+                       .strips = (const float *)product->packed + first / DLR_LANES * strip_size,
                        .result = product->result + first,
                        .rows = product->rows,
                        .row_count = product->row_count,
@@ -45,7 +68,7 @@ static void multiply_blocks(const dlr_step_product *product, int64_t first, int6
                        .bias = product->bias ? product->bias + first : NULL,
                        .bias_stride = 1};
     for (int64_t step = 0; step < product->depth; step += most) {
-        block.steps = product->steps + step;
+        block.steps = (const dlr_offsets *)((const char *)product->packed + strips_bytes(product)) + step;
         block.step_count = dlr_min64(most, product->depth - step);
         block.regular_steps = block.step_count / DLR_STEP_RUN * DLR_STEP_RUN;
         dlr_multiply_block(DLR_TILING_OUTER, &block);

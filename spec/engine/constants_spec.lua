@@ -16,6 +16,16 @@ local function kernels_of(action, ...)
   return dl.stats().kernels_run - before
 end
 
+local function kernels_in(step, x)
+  dl.profiler.start()
+  step(x)
+  local found = {}
+  for _, entry in ipairs(dl.profiler.stop().entries) do
+    found[entry.kernel:lower()] = true
+  end
+  return found
+end
+
 --- Gives its batch norms values that matter, and puts it in evaluation mode.
 local function settled(model)
   for _, part in ipairs(model:modules()) do
@@ -54,15 +64,15 @@ describe("a plan's constants", function()
     dl.set_num_threads(dl.get_num_threads() - 1)
   end)
 
-  it("save work from the third run on, and are counted and then allocate nothing", function()
+  it("save work from the third run on, and are counted", function()
     local model = convnet()
     local step = inference(model)
-    local at_first = kernels_of(step, image())
+    assert.is_true(kernels_in(step, image()).pointwise)
     assert.equal(0, kept())
     step(image())
     assert.is_true(kept() > 4 * (8 * 3 + 16 * 8) * 9)
     local x, before = image(), dl.stats()
-    assert.is_true(dl.scope(kernels_of, step, x) <= at_first - 4)
+    assert.same({ conv = true, normalize = true, copy = true, matmul = true }, kernels_in(step, x))
     assert.equal(before.plans_built, dl.stats().plans_built)
     assert.equal(before.bytes_constant, kept())
     check(step, model, image())
@@ -203,16 +213,6 @@ describe("a plan's constants", function()
 end)
 
 describe("batch norm in evaluation mode", function()
-  local function kernels_in(step, x)
-    dl.profiler.start()
-    step(x)
-    local found = {}
-    for _, entry in ipairs(dl.profiler.stop().entries) do
-      found[entry.kernel:lower()] = true
-    end
-    return found
-  end
-
   it("is folded into each kind of product", function()
     dl.manual_seed(6)
     for _, case in ipairs({

@@ -17,6 +17,13 @@ typedef struct dlr_gradient_row {
     float *carry_back, *d_input, *d_hidden;
 } dlr_gradient_row;
 
+/* The sanitizers would take seconds over the many inlined copies. */
+#ifdef DLR_SANITIZE
+#define HELPER static __attribute__((noinline))
+#else
+#define HELPER DLR_INLINE
+#endif
+
 /* Vectors whose activations are computed side by side. Each is a long chain of arithmetic, and the processor does not
  * look far enough ahead to overlap them by itself. */
 enum { WAYS = 4, ALL_TANH = (1 << WAYS) - 1 };
@@ -24,7 +31,7 @@ enum { WAYS = 4, ALL_TANH = (1 << WAYS) - 1 };
 
 /* Takes tanh of the vectors whose bits are set in `tanhs`, and the sigmoid of the others, within a few units in the
  * last place. NaN stays NaN. The exponential is scale * (1 + rest), as in dlr_expf(). */
-DLR_INLINE void activate(vfloat *x, unsigned tanhs) {
+HELPER void activate(vfloat *x, unsigned tanhs) {
     typedef uint32_t vbits __attribute__((vector_size(4 * DLR_LANES)));
     static const float terms[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f};
     vfloat shifted[WAYS], rest[WAYS];
@@ -58,11 +65,11 @@ DLR_INLINE void activate(vfloat *x, unsigned tanhs) {
 #define EACH_VECTOR(count, statement) EACH_RUN(DLR_LANES, count, statement)
 #define EACH_GROUP(count, statement) EACH_RUN(WAYS *DLR_LANES, count, statement)
 
-DLR_INLINE vfloat v_get(const float *from, int64_t lanes) {
+HELPER vfloat v_get(const float *from, int64_t lanes) {
     return lanes == DLR_LANES ? v_load(from) : v_load_some(from, lanes);
 }
 
-DLR_INLINE void v_put(float *to, vfloat value, int64_t lanes) {
+HELPER void v_put(float *to, vfloat value, int64_t lanes) {
     if (lanes == DLR_LANES)
         v_store(to, value);
     else
@@ -70,12 +77,12 @@ DLR_INLINE void v_put(float *to, vfloat value, int64_t lanes) {
 }
 
 /* The same for the k-th vector of a group, which may lie past the end. */
-DLR_INLINE vfloat get_way(const float *from, int64_t lanes, int k) {
+HELPER vfloat get_way(const float *from, int64_t lanes, int k) {
     lanes -= k * DLR_LANES;
     return lanes > 0 ? v_get(from + k * DLR_LANES, dlr_min64(lanes, DLR_LANES)) : (vfloat){0};
 }
 
-DLR_INLINE void put_way(float *to, vfloat value, int64_t lanes, int k) {
+HELPER void put_way(float *to, vfloat value, int64_t lanes, int k) {
     lanes -= k * DLR_LANES;
     if (lanes > 0) v_put(to + k * DLR_LANES, value, dlr_min64(lanes, DLR_LANES));
 }
@@ -177,5 +184,6 @@ DLR_INLINE void dlr_gate_gradients(bool lstm, dlr_gate_row at, dlr_gradient_row 
 #undef EACH_VECTOR
 #undef EACH_RUN
 #undef EACH_WAY
+#undef HELPER
 
 #endif

@@ -40,7 +40,7 @@ typedef struct dlr_product {
 typedef struct dlr_method {
     size_t (*workspace)(const dlr_product *product, int threads);
     void (*run)(const dlr_product *product, dlr_cpu_job *job);
-    bool (*needs)(const dlr_product *whole, dlr_stage_needs *needs);
+    bool (*needs)(const dlr_product *whole, int64_t images, dlr_stage_needs *needs);
     void (*begin)(const dlr_product *whole, void *shared);
     void (*run_part)(const dlr_product *part, const dlr_stage_memory *memory);
     void (*end)(const dlr_product *whole, void *sums);
@@ -191,7 +191,7 @@ static inline dlr_lattice dlr_weight_terms(const dlr_product *product, int64_t c
 
 /* As dlr_parallel(), unless there is too little work to be worth sharing. */
 static inline void dlr_share_work(dlr_cpu_job *job, double work, int64_t count, dlr_pool_task task, void *argument) {
-    if (work >= DLR_LEAST_SHARED_WORK)
+    if (work >= DLR_LEAST_SHARED_WORK && job->threads > 1)
         dlr_parallel(job->pool, count, task, argument);
     else
         for (int64_t i = 0; i < count; i++) task(argument, i, 0);

@@ -10,6 +10,8 @@
 enum {
     MAX_STEPS = 1200,          /* long sums spare the tiles their starts and ends */
     PACKED_FLOATS = 56 * 1024, /* under half of a small second-level cache */
+    SHARE_FLOATS = 2 << 20,
+    LEAST_SHARE_PIXELS = 1024,
     FEW_PIXELS = 16,
     GROUPED_PIXELS = 768,
     MOST_TABLE_BYTES = 4 << 20
@@ -111,6 +113,11 @@ static forward_plan plan_forward(const dlr_product *product, int threads) {
     /* Groups of channels share their cache lines and pages, so all of them take a few pixels before any takes more. */
     if (dlr_group_count(product) > 1 && product->source.group[0] < 64 && !dlr_is_matrix_product(product))
         plan.shares = dlr_max64(plan.shares, dlr_pixel_count(product) / GROUPED_PIXELS);
+    /* Every block of columns reads the source again, so it comes in shares that stay in the third-level cache. */
+    if (plan.column_blocks >= 4) {
+        int64_t pixels = dlr_max64(SHARE_FLOATS / product->channels, LEAST_SHARE_PIXELS);
+        plan.shares *= dlr_ceil_div(dlr_pixel_count(product) / plan.shares, pixels);
+    }
 
     plan.strips_bytes = dlr_padded_bytes(strips_for(product, plan.column_block) * plan.strip_size, sizeof(float));
     plan.table_bytes = dlr_padded_bytes((int64_t)table_bytes(plan.steps), 1);
@@ -323,7 +330,8 @@ static bool lay_out(const dlr_product *product, packed_weight *packed) {
     return bytes <= MOST_TABLE_BYTES && !plan->in_place && !plan->copy.lanes;
 }
 
-static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
+static bool stage_needs(const dlr_product *whole, int64_t images, dlr_stage_needs *needs) {
+    (void)images;
     packed_weight packed;
     if (!lay_out(whole, &packed)) return false;
     weight_block end = {.group = dlr_group_count(whole)};

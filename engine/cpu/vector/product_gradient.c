@@ -29,10 +29,24 @@ typedef struct gradient_plan {
     char *blocks_memory, *threads_memory; /* there is a block for each thread, or for each task if there are slices */
 } gradient_plan;
 
-/* A source with many channels that is read many times. */
+/* How far apart two pixels of an operand are, in a row or else in the batch. */
+static int64_t pixel_distance(const dlr_product *product, const dlr_operand *operand) {
+    if (product->axes[1].targets > 1) return operand->axis[1];
+    return product->axes[0].targets > 1 ? operand->axis[0] : operand->image;
+}
+
+/* A source with many channels that is read many times, or fairly often at steps so long that they share cache sets. */
 static bool suits_copy(const dlr_product *product) {
-    return product->tiling == DLR_TILING_OUTER && product->source.channel == 1 && product->channels >= 32 &&
-           product->columns * dlr_tap_count(product) >= 64;
+    if (product->tiling != DLR_TILING_OUTER || product->source.channel != 1 || product->channels < 32) return false;
+    double reads = (double)product->columns * (double)dlr_tap_count(product);
+    int64_t step = pixel_distance(product, &product->source);
+    if (!product->axes[0].transposed) {
+        /* The copy has the images last, so with a stride its runs are only as long as the batch. */
+        if (product->axes[1].stride > 1 && product->images < DLR_STEP_RUN) return false;
+        reads /= (double)(product->axes[0].stride * product->axes[1].stride);
+        step *= dlr_min64(product->axes[1].stride, 4);
+    }
+    return reads >= (step >= 128 ? 128 : 512);
 }
 
 static void cut_into_blocks(gradient_plan *plan, int64_t most_channels, int64_t most_columns) {
@@ -69,15 +83,15 @@ static bool target_in_order(const dlr_product *product) {
 }
 
 /* Decides how the source and the target are read, and how many pixels at a time. */
-static void plan_reading(gradient_plan *plan, bool staged) {
+static void plan_reading(gradient_plan *plan) {
     const dlr_product *product = plan->product;
-    if (!staged && suits_copy(product)) {
+    if (suits_copy(product)) {
         const dlr_operand *source = &product->source;
         dlr_lattice items = {.step = {{source->axis[0]}, {source->axis[1]}, {source->image}},
                              .size = {product->axes[0].sources, product->axes[1].sources, product->images}};
         plan->copy = dlr_plan_source_copy(product, product->channels, items);
     }
-    int64_t apart = product->axes[1].targets > 1 ? product->target.axis[1] : product->target.image;
+    int64_t apart = pixel_distance(product, &product->target);
     bool suits = apart <= (plan->rows <= 64 ? 128 : 32) || product->tiling == DLR_TILING_LANEWISE;
     plan->in_place = suits && !plan->copy.lanes && product->target.column == 1 && target_in_order(product);
     plan->steps = dlr_min64(dlr_pixel_count(product), plan->in_place && apart > 32 ? MAX_STEPS / 2 : MAX_STEPS);
@@ -89,7 +103,7 @@ static gradient_plan plan_gradient(const dlr_product *product, int threads, bool
     while (!staged && plan.slices * plan.blocks < WANTED_TASKS &&
            dlr_pixel_count(product) / (2 * plan.slices) >= LEAST_SLICE)
         plan.slices *= 2;
-    plan_reading(&plan, staged);
+    plan_reading(&plan);
     cut_for_threads(&plan, threads);
 
     int64_t strips = dlr_ceil_div(plan.column_block, DLR_LANES);
@@ -356,19 +370,23 @@ static void run(const dlr_product *product, dlr_cpu_job *job) {
 /* ---- In stages: the sums are all blocks, which are cut without regard to the number of images ---- */
 
 /* Each share has sums of its own to clear and add up, which pays only if they are few or many pixels go into them. */
-static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
-    gradient_plan plan = plan_gradient(whole, 1, true);
-    *needs =
-        (dlr_stage_needs){0, (size_t)plan.blocks * plan.block_bytes, plan.thread_bytes, dlr_images_with(whole, 64)};
+static bool stage_needs(const dlr_product *whole, int64_t images, dlr_stage_needs *needs) {
+    dlr_product part = *whole;
+    part.images = images;
+    gradient_plan plan = plan_gradient(&part, 1, true);
+    if (suits_copy(&part) && !plan.copy.lanes) return false; /* a smaller part might have one */
+    *needs = (dlr_stage_needs){0, (size_t)plan.blocks * plan.block_bytes, plan.copy.bytes + plan.thread_bytes,
+                               dlr_images_with(whole, 64)};
     return needs->sums_bytes <= FEW_SUMS_BYTES || dlr_pixel_count(whole) >= LEAST_SLICE;
 }
 
 static void run_part(const dlr_product *part, const dlr_stage_memory *memory) {
     gradient_plan plan = plan_gradient(part, 1, true);
     plan.blocks_memory = memory->sums;
+    dlr_copy_source(&plan.copy, &(dlr_cpu_job){.threads = 1, .workspace = memory->scratch});
     for (int64_t block = 0; block < plan.blocks; block++) {
         gradient_task task = start_task(&plan, block, block_memory(&plan, block));
-        give_scratch(&task, memory->scratch);
+        give_scratch(&task, (char *)memory->scratch + plan.copy.bytes);
         for (dlr_region region = {0}; dlr_next_region(part->axes, &region);)
             add_pixels(&task, &region, 0, pixels_in(part, &region));
     }

@@ -172,17 +172,40 @@ static double gradient_cycles(const dlr_product *product) {
                                                                    terms * (product->weight.column == 1 ? 1 : 4)));
 }
 
+/* Where single taps join pixels that follow each other evenly, each becomes an image: one long run in memory order. */
+static dlr_product with_pixels_as_images(dlr_product product) {
+    int64_t source = product.source.image, target = product.target.image, pixels = 1;
+    for (int axis = 0; axis < 2; axis++) {
+        const dlr_axis *along = &product.axes[axis];
+        if (along->taps > 1 || along->stride > 1 || along->padding > 0 || along->sources != along->targets)
+            return product;
+        if (along->targets == 1) continue;
+        if (source != along->targets * product.source.axis[axis] ||
+            target != along->targets * product.target.axis[axis])
+            return product;
+        source = product.source.axis[axis];
+        target = product.target.axis[axis];
+        pixels *= along->targets;
+    }
+    product.images *= pixels;
+    product.source.image = source;
+    product.target.image = target;
+    for (int axis = 0; axis < 2; axis++) product.axes[axis].targets = product.axes[axis].sources = 1;
+    return product;
+}
+
 /* The vectors may run along the channels of y or of x, or along the samples. The bias is the sum of y, so with x it
  * takes a second product, which has no channels. Returns the number of products. */
 static int gradient_products(const dlr_instr *instr, dlr_product products[2]) {
     const dlr_view *x = instr->in[0], *y = instr->in[1], *weight = instr->out[0], *bias = instr->out[1];
     dlr_product plain = image_product(instr, (const dlr_view *[]){x, weight, y}, bias, false);
-    products[0] = products[1] = plain;
+    products[0] = products[1] = with_pixels_as_images(plain);
     bool lanewise = make_lanewise(&products[0]);
     double cycles = gradient_cycles(&products[0]);
     int count = 1;
     if (!lanewise) {
-        dlr_product along_x = image_product(instr, (const dlr_view *[]){y, weight, x}, NULL, true);
+        dlr_product along_x =
+            with_pixels_as_images(image_product(instr, (const dlr_view *[]){y, weight, x}, NULL, true));
         products[1].channels = 0;
         double other = gradient_cycles(&along_x) + (bias ? gradient_cycles(&products[1]) : 0);
         if (other < cycles) {
@@ -232,13 +255,14 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
     dlr_product products[2];
     int count = products_of(whole, products);
     if (whole->kernel == DLR_KERNEL_MATMUL && (products->group_dims > 0 || products->bias_by_row)) return false;
+    int64_t all = whole->in[0]->shape[0], each = products->images / all;
     dlr_stage_needs second = {0};
-    if (!products->method->needs(products, needs) || (count > 1 && !products->method->needs(products + 1, &second)))
+    if (!products->method->needs(products, samples * each, needs) ||
+        (count > 1 && !products->method->needs(products + 1, samples * each, &second)))
         return false;
     needs->sums_bytes += second.sums_bytes;
     if (second.scratch_bytes > needs->scratch_bytes) needs->scratch_bytes = second.scratch_bytes;
-    int64_t all = whole->in[0]->shape[0];
-    needs->samples = dlr_ceil_div(needs->samples, products->images / all);
+    needs->samples = dlr_ceil_div(needs->samples, each);
     return needs->shared_bytes + needs->sums_bytes <= MOST_STAGED_BYTES || samples >= all;
 }
 
@@ -251,7 +275,7 @@ static void begin(const dlr_instr *whole, void *shared) {
 /* The sums of a second product follow those of the first. */
 static void *sums_of(const dlr_product *products, int i, void *sums) {
     dlr_stage_needs first = {0};
-    if (i > 0) products->method->needs(products, &first);
+    if (i > 0) products->method->needs(products, 1, &first);
     return i > 0 ? (char *)sums + first.sums_bytes : sums;
 }
 

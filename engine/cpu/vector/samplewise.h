@@ -18,26 +18,33 @@ enum { DLR_SAMPLE_COLUMNS = 6, DLR_SAMPLE_WIDTH = 8, DLR_CLUSTER_CHANNELS = 256 
 /* The columns of a group's next tile. Three or four load the least for each product. */
 static inline int dlr_next_columns(int64_t left) { return left <= DLR_SAMPLE_COLUMNS ? (int)left : 4; }
 
-/* sums[c][i] += by_column(c) * by_width(i), holding the fewer factors in registers. */
-#define DLR_SAMPLE_STEP(sums, columns, width, by_column, by_width) \
-    do { \
-        vfloat held[DLR_SAMPLE_COLUMNS]; \
-        if ((columns) < (width)) { \
-            DLR_UNROLLED for (int c = 0; c < (columns); c++) held[c] = by_column; \
-            DLR_UNROLLED for (int i = 0; i < (width); i++) { \
-                vfloat value = by_width; \
-                DLR_UNROLLED for (int c = 0; c < (columns); c++)(sums)[c][i] = \
-                    v_accumulate((sums)[c][i], held[c], value); \
-            } \
-        } else { \
-            DLR_UNROLLED for (int i = 0; i < (width); i++) held[i] = by_width; \
-            DLR_UNROLLED for (int c = 0; c < (columns); c++) { \
-                vfloat value = by_column; \
-                DLR_UNROLLED for (int i = 0; i < (width); i++)(sums)[c][i] = \
-                    v_accumulate((sums)[c][i], held[i], value); \
-            } \
-        } \
-    } while (0)
+/* Where a tile reads the factors of its columns, or those along its width. */
+typedef struct dlr_factors {
+    const float *const *starts;
+    int64_t offset;
+    int count;
+    bool broadcast;
+} dlr_factors;
+
+DLR_INLINE vfloat dlr_factor(dlr_factors factors, int i) {
+    const float *from = factors.starts[i] + factors.offset;
+    return factors.broadcast ? v_splat(*from) : v_load(from);
+}
+
+/* Adds all products of the two kinds of factor, holding the fewer in registers. */
+DLR_INLINE void dlr_sample_step(vfloat sums[][DLR_SAMPLE_WIDTH], dlr_factors columns, dlr_factors width) {
+    bool by_width = columns.count < width.count;
+    dlr_factors few = by_width ? columns : width, many = by_width ? width : columns;
+    vfloat held[DLR_SAMPLE_COLUMNS];
+    DLR_UNROLLED for (int i = 0; i < few.count; i++) held[i] = dlr_factor(few, i);
+    DLR_UNROLLED for (int j = 0; j < many.count; j++) {
+        vfloat value = dlr_factor(many, j);
+        DLR_UNROLLED for (int i = 0; i < few.count; i++) {
+            vfloat *sum = by_width ? &sums[i][j] : &sums[j][i];
+            *sum = v_accumulate(*sum, held[i], value);
+        }
+    }
+}
 
 /* A copy: vectors by [plane, row, pixel, channel of the plane]. Sizes are in floats. */
 typedef struct dlr_planes {

@@ -25,7 +25,9 @@ DLR_INLINE void tile(const sweep *s, const dlr_offsets *pixel, int columns, int 
         int64_t at = run->source, end = at + s->run_size;
         do {
             DLR_OPAQUE(at);
-            DLR_SAMPLE_STEP(sums, columns, width, v_splat(weights[c]), v_load(source[i] + at));
+            const float *each[DLR_SAMPLE_COLUMNS];
+            DLR_UNROLLED for (int c = 0; c < columns; c++) each[c] = weights + c;
+            dlr_sample_step(sums, (dlr_factors){each, 0, columns, true}, (dlr_factors){source, at, width, false});
             weights += columns;
             at += DLR_LANES;
         } while (at < end);
@@ -191,7 +193,8 @@ static void run(const dlr_product *product, dlr_cpu_job *job) {
     dlr_share_work(job, dlr_product_work(product), dlr_piece_count(&plan.cut), run_piece, &plan);
 }
 
-static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
+static bool stage_needs(const dlr_product *whole, int64_t images, dlr_stage_needs *needs) {
+    (void)images;
     *needs = (dlr_stage_needs){weight_bytes(whole), 0, plan_forward(whole).thread_bytes, DLR_LANES};
     return true;
 }

@@ -33,7 +33,8 @@ DLR_INLINE void tile(const sweep *s, int64_t first, int columns, int width) {
         do {
             DLR_OPAQUE(in_source);
             DLR_OPAQUE(in_target);
-            DLR_SAMPLE_STEP(sums, columns, width, v_load(target[c] + in_target), v_load(source[i] + in_source));
+            dlr_sample_step(sums, (dlr_factors){target, in_target, columns, false},
+                            (dlr_factors){source, in_source, width, false});
             in_source += s->pixel_step;
             in_target += DLR_LANES;
         } while (in_target < end);
@@ -202,7 +203,8 @@ static void run(const dlr_product *product, dlr_cpu_job *job) {
     write_sums(product, total);
 }
 
-static bool stage_needs(const dlr_product *whole, dlr_stage_needs *needs) {
+static bool stage_needs(const dlr_product *whole, int64_t images, dlr_stage_needs *needs) {
+    (void)images;
     gradient_plan plan = plan_gradient(whole);
     *needs = (dlr_stage_needs){0, plan.sums_bytes, plan.thread_bytes, DLR_LANES};
     return true;

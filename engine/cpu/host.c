@@ -74,6 +74,12 @@ int dlr_host_cores(void) {
     return (int)fmax(1, fmin(fmin(CPU_COUNT(&cores), DLR_MAX_THREADS), ceil(dlr_host_quota())));
 }
 
+int dlr_host_processors(void) {
+    cpu_set_t allowed;
+    int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : DLR_MAX_THREADS;
+    return (int)fmax(1, fmin(count, ceil(dlr_host_quota())));
+}
+
 size_t dlr_host_memory(void) {
     struct sysinfo info;
     double machine = sysinfo(&info) == 0 ? ((double)info.totalram + (double)info.totalswap) * info.mem_unit : 0x1p62;

@@ -1,9 +1,10 @@
 /* Workers spin briefly between jobs and then sleep on a futex. A worker joins a job only if it arrives in time, and the
  * caller waits only for those that joined. So a worker that is asleep, or that lost its core to another process, delays
- * nobody. */
+ * nobody. No more threads run than the process has processors: others could only take a core from one at work. */
 #include "cpu/pool.h"
 #include "binding.h"
 #include "cpu/float_mode.h"
+#include "cpu/host.h"
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -32,13 +33,13 @@ typedef struct share {
 
 struct dlr_pool {
     _Alignas(64) _Atomic uint32_t state;
-    _Atomic int sleepers;
+    _Atomic int sleepers, sleeping_callers;
     _Atomic bool stopping;
     dlr_pool_task task;
     void *argument;
     dlr_float_mode float_mode; /* the caller's */
-    int threads, started;
-    pid_t process; /* that started the workers, or 0 */
+    int threads, started;      /* at most, and the workers among them */
+    pid_t process;             /* that started the workers, or 0 */
     share shares[];
 };
 
@@ -61,20 +62,34 @@ static void work(dlr_pool *pool, int thread) {
     }
 }
 
+/* One thread's wait for the state to change. */
+typedef struct waiting {
+    _Atomic int *sleepers;
+    unsigned spins;
+    double deadline;
+} waiting;
+
+/* Spins once or, when that has gone on for long, sleeps while the state is `state`. */
+static void wait_a_little(dlr_pool *pool, waiting *wait, uint32_t state) {
+    relax(++wait->spins);
+    if (wait->spins % SPINS_PER_YIELD) return;
+    if (wait->deadline == 0) wait->deadline = dlr_seconds() + SPIN_SECONDS;
+    if (dlr_seconds() < wait->deadline) return;
+    atomic_fetch_add(wait->sleepers, 1);
+    syscall(SYS_futex, &pool->state, FUTEX_WAIT_PRIVATE, state, NULL, NULL, 0);
+    atomic_fetch_sub(wait->sleepers, 1);
+}
+
+static void wake(dlr_pool *pool, const _Atomic int *sleepers) {
+    if (atomic_load(sleepers)) syscall(SYS_futex, &pool->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
 /* Returns the state once its job number is no longer `seen`. */
 static uint32_t await_job(dlr_pool *pool, uint32_t seen) {
-    double deadline = 0;
-    for (unsigned spins = 1;; spins++) {
-        uint32_t state = atomic_load(&pool->state);
-        if (state / JOB != seen) return state;
-        relax(spins);
-        if (spins % SPINS_PER_YIELD) continue;
-        if (deadline == 0) deadline = dlr_seconds() + SPIN_SECONDS;
-        if (dlr_seconds() < deadline) continue;
-        atomic_fetch_add(&pool->sleepers, 1);
-        syscall(SYS_futex, &pool->state, FUTEX_WAIT_PRIVATE, state, NULL, NULL, 0);
-        atomic_fetch_sub(&pool->sleepers, 1);
-    }
+    uint32_t state;
+    for (waiting wait = {&pool->sleepers}; (state = atomic_load(&pool->state)) / JOB == seen;)
+        wait_a_little(pool, &wait, state);
+    return state;
 }
 
 static void *worker(void *argument) {
@@ -87,7 +102,7 @@ static void *worker(void *argument) {
         if (!(state & OPEN)) continue;
         dlr_set_float_mode(pool->float_mode);
         work(pool, (int)(own - pool->shares));
-        atomic_fetch_sub(&pool->state, 1);
+        if ((atomic_fetch_sub(&pool->state, 1) & INSIDE) == 1) wake(pool, &pool->sleeping_callers);
     }
     return NULL;
 }
@@ -108,10 +123,11 @@ static void start(dlr_pool *pool) {
 
 static void announce(dlr_pool *pool, uint32_t flags) {
     atomic_fetch_add(&pool->state, JOB + flags);
-    if (atomic_load(&pool->sleepers)) syscall(SYS_futex, &pool->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    wake(pool, &pool->sleepers);
 }
 
 dlr_pool *dlr_pool_new(int threads) {
+    if (threads > 1) threads = (int)dlr_min64(threads, dlr_host_processors());
     size_t bytes = sizeof(dlr_pool) + (size_t)threads * sizeof(share);
     dlr_pool *pool = aligned_alloc(64, bytes);
     if (!pool) return NULL;
@@ -146,9 +162,8 @@ void dlr_parallel(dlr_pool *pool, int64_t count, dlr_pool_task task, void *argum
     }
     announce(pool, OPEN);
     work(pool, 0);
-    uint32_t state = atomic_fetch_and(&pool->state, ~(uint32_t)OPEN);
-    for (unsigned spins = 1; state & INSIDE; spins++) {
-        relax(spins);
-        state = atomic_load(&pool->state);
-    }
+    /* If a worker has lost its core, the caller's sleep lets the system move it to this one. */
+    uint32_t state = atomic_fetch_and(&pool->state, ~(uint32_t)OPEN) & ~(uint32_t)OPEN;
+    for (waiting wait = {&pool->sleeping_callers}; state & INSIDE; state = atomic_load(&pool->state))
+        wait_a_little(pool, &wait, state);
 }

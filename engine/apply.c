@@ -70,6 +70,21 @@ bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
     return done;
 }
 
+static bool prepare_now(dlr_context *ctx, dlr_device *device, const char *name, dlr_instr *instr) {
+    dlr_choice *choice = device == &ctx->devices.cpu ? dlr_choice_for(ctx->choices, instr) : NULL;
+    if (choice && choice->routine) {
+        instr->routine = choice->routine;
+        instr->workspace_bytes = choice->workspace_bytes;
+        return true;
+    }
+    if (!dlr_prepare(ctx, device, name, instr)) return false;
+    if (choice) {
+        choice->routine = instr->routine;
+        choice->workspace_bytes = instr->workspace_bytes;
+    }
+    return true;
+}
+
 static bool run_now(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dlr_call *call,
                     const dlr_numbers *numbers) {
     dlr_view views[DLR_MAX_OPERANDS];
@@ -91,7 +106,7 @@ static bool run_now(dlr_context *ctx, dlr_device *device, const dlr_op *op, cons
         memcpy(views[k].stride, x->stride, sizeof x->stride);
     }
 
-    if (!dlr_prepare(ctx, device, op->name, &instr)) return false;
+    if (!prepare_now(ctx, device, op->name, &instr)) return false;
     void *workspace = instr.workspace_bytes ? dlr_take_memory(ctx, op->name, device, instr.workspace_bytes) : NULL;
     if (instr.workspace_bytes && !workspace) return false;
     bool done = dlr_run_task(ctx, device, &(dlr_task){&instr, workspace, op->name, .origin = ctx->origin});

@@ -2,6 +2,7 @@
 #ifndef DLR_CONTEXT_H
 #define DLR_CONTEXT_H
 
+#include "choices.h"
 #include "cohort.h"
 #include "devices.h"
 #include "op.h"
@@ -46,6 +47,7 @@ struct dlr_context {
     int step_depth;
     dlr_recording recording;
     dlr_plan_cache plans;
+    dlr_choice choices[DLR_CHOICES]; /* forgotten with the plans */
     uint64_t kernels_run;
 
     bool profiling;

@@ -10,6 +10,7 @@ enum { MAX_CACHED_INSTRS = 50000 };
 void dlr_plans_free(dlr_context *ctx) {
     while (ctx->plans.count) dlr_plan_free(ctx->plans.plans[--ctx->plans.count]);
     dlr_constants_free(ctx);
+    dlr_forget_choices(ctx->choices);
     DLR_EACH_DEVICE(device, ctx) dlr_arena_free(device);
 }
 

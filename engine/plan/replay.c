@@ -1,10 +1,10 @@
 /* Running a plan. A step's first run goes through here just as its replays do. */
 #include "plan/plan.h"
 
-/* Results go back to the blocks that they had last time, where those are free: a gradient then keeps its address. */
+/* For graphs, results go back to the blocks that they had last time, if free: a gradient then keeps its address. */
 static bool place_results(dlr_context *ctx, dlr_plan *plan) {
     const dlr_slot *slots = ctx->recording.slots;
-    for (size_t s = 0; s < plan->recorded_slots; s++) {
+    for (size_t s = 0; plan->graphs && s < plan->recorded_slots; s++) {
         dlr_storage *storage = slots[s].storage;
         if (plan->slots[s].kind == DLR_SLOT_KEPT && !storage->data)
             storage->data = dlr_block_retake(plan->device, plan->slots[s].last_block, storage->bytes);

@@ -48,8 +48,8 @@ void dlr_profile_span(dlr_context *ctx, dlr_span span, double start);
 /* For any time. */
 void dlr_profile_free(dlr_context *ctx);
 
-/* Sets the op, the kernel and, if asked, the shapes. */
-void dlr_describe_task(const dlr_task *task, bool with_shapes, dlr_profile_entry *entry);
+/* Sets the op and the kernel; in detail, also the shapes and a chain's links. */
+void dlr_describe_task(const dlr_task *task, bool in_detail, dlr_profile_entry *entry);
 double dlr_count_flops(const dlr_instr *instr);
 double dlr_count_bytes(const dlr_instr *instr);
 

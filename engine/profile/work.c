@@ -1,4 +1,5 @@
 /* What an instruction is called in a profile, and how much work it stands for. */
+#include "kernels/chain.h"
 #include "profile/profile.h"
 #include <stdio.h>
 #include <string.h>
@@ -19,16 +20,27 @@ static void append_shapes(dlr_profile_entry *entry, const dlr_view *const *views
             append(entry->shapes, sizeof entry->shapes, " ", dlr_sizes_text(views[k]->shape, views[k]->ndim).text);
 }
 
-void dlr_describe_task(const dlr_task *task, bool with_shapes, dlr_profile_entry *entry) {
+static void append_links(dlr_profile_entry *entry, const dlr_instr *instr) {
+#define FUNCTION_NAME(id, name, ...) name,
+    static const char *const names[] = {DLR_FUNCTIONS(FUNCTION_NAME)};
+    dlr_chain chain = dlr_chain_of(instr);
+    for (const dlr_link *link = chain.links; link < chain.links + chain.length; link++)
+        append(entry->op, sizeof entry->op, " + ", link->kind == DLR_LINK_COPY ? "copy" : names[link->function]);
+}
+
+void dlr_describe_task(const dlr_task *task, bool in_detail, dlr_profile_entry *entry) {
     const dlr_instr *instr = task->instr;
-    append(entry->op, sizeof entry->op, "", task->name);
+    if (instr->kernel == DLR_KERNEL_CHAIN && in_detail)
+        append_links(entry, instr);
+    else
+        append(entry->op, sizeof entry->op, "", task->name);
     if (instr->epilogue & DLR_THEN_ADD) append(entry->op, sizeof entry->op, " + ", "add");
     if (instr->epilogue & DLR_THEN_RELU) append(entry->op, sizeof entry->op, " + ", "relu");
     if (instr->epilogue & DLR_THEN_GATE) append(entry->op, sizeof entry->op, " + ", "relu_grad");
     append(entry->kernel, sizeof entry->kernel, "", kernel_names[instr->kernel]);
     for (char *letter = entry->kernel; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z') *letter += 'a' - 'A';
-    if (!with_shapes) return;
+    if (!in_detail) return;
     append_shapes(entry, instr->in, DLR_MAX_INPUTS);
     append(entry->shapes, sizeof entry->shapes, " ", "->");
     append_shapes(entry, instr->out, DLR_MAX_OUTPUTS);

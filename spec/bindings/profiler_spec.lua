@@ -69,6 +69,22 @@ describe("dl.profiler", function()
     end)
   end
 
+  it("names a chain by its links", function()
+    local x = dl.ones(64)
+    local report = profile(dl.step(function() return (x:exp() * 2):tanh() end))
+    assert.equal("exp + mul + tanh", only(report, { kernel = "chain" }).op)
+  end)
+
+  it("shares a band's time among its kernels", function()
+    local x, weight = dl.ones(128, 16, 16, 16), dl.ones(16, 16, 3, 3)
+    local report = profile(dl.step(function() return dl.avg_pool2d(dl.conv2d(x, weight), 2) end))
+    local events = {}
+    for _, event in ipairs(trace().traceEvents) do events[event.name] = event end
+    assert.equal(2 * 128 * 16 * 14 * 14 * 16 * 9, only(report, { kernel = "conv" }).flops)
+    assert.is_true(events.conv2d.ts >= events.band.ts and events.avg_pool2d.ts > events.conv2d.ts)
+    assert.is_true(events.avg_pool2d.ts + events.avg_pool2d.dur <= events.band.ts + events.band.dur + 0.002)
+  end)
+
   it("counts a recurrent layer's products", function()
     local lstm, x = nn.LSTM(3, 8), dl.randn(5, 2, 3)
     local report = profile(function() lstm(x):sum():backward() end)

@@ -31,6 +31,21 @@ describe("dl.step", function()
     end
   end)
 
+  it("makes little garbage, also where LuaJIT could go on compiling side traces", function()
+    local lstm, x = dl.nn.LSTM(2, 4), dl.ones(3, 1, 2)
+    local step = dl.step(function() return (lstm(x):view(3, 4):sum({ dim = 0 }):max(0)) end)
+    for _ = 1, 500 do step() end
+    local least = math.huge
+    for _ = 1, 5 do
+      collectgarbage("stop")
+      local before = collectgarbage("count")
+      for _ = 1, 20 do step() end
+      least = math.min(least, (collectgarbage("count") - before) * 1024 / 20)
+      collectgarbage("restart")
+    end
+    assert.is_true(least < 4000, least .. " bytes a step")
+  end)
+
   it("replays one plan for new numbers, offsets and random draws, allocating nothing", function()
     local data, total = dl.arange(40):float(), dl.zeros(4)
     local step = dl.step(function(start, rate) total:add_(data:narrow(0, start, 4) * rate + dl.rand({ 4 })) end)

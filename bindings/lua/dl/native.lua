@@ -91,7 +91,7 @@ local owned = Pointers(owned_capacity)
 
 local function grow_owned()
   local larger = Pointers(2 * owned_capacity)
-  ffi.copy(larger, owned, ffi.sizeof(owned))
+  ffi.copy(larger, owned, owned_capacity * assert(ffi.sizeof(TensorPointer)))
   owned, owned_capacity = larger, 2 * owned_capacity
 end
 

@@ -117,6 +117,7 @@ end)
 ---@param entry any a dlr_profile_entry
 ---@return dl.profiler.Entry
 local function read_entry(entry)
+  ---@type table<string, any>
   local fields = { pass = PASSES[tonumber(entry.pass)] }
   for name in ("op kernel shapes layer device"):gmatch("%S+") do
     fields[name] = ffi.string(entry[name])
@@ -134,6 +135,7 @@ function profiler.stop()
   C.dlr_profile_stop(ctx)
   parts.caller = false
   native.check()
+  ---@type any, table<string, any>
   local totals, report = ffi.new("dlr_profile_totals", ffi.sizeof("dlr_profile_totals")), { entries = {} }
   C.dlr_profile_get_totals(ctx, totals)
   for name in ("seconds kernel_seconds planning_seconds events dropped_events"):gmatch("%S+") do

@@ -1,6 +1,6 @@
 --- A profile as text: its totals, a table by op and a table by layer.
 
-local MOST_OPS, MOST_LAYERS = 30, 60
+local MOST_OPS, MOST_LAYERS, WIDEST_OP = 30, 60, 60
 local PASSES = { "forward", "backward", "update" }
 
 --- The sums of some entries.
@@ -128,7 +128,8 @@ return function(report)
 
   local rows = {}
   local sums, rest = gather(report.entries, MOST_OPS, function(entry)
-    return { entry.op, entry.kernel .. (on_gpu and " on " .. entry.device or ""), entry.pass }
+    local op = #entry.op > WIDEST_OP and entry.op:sub(1, WIDEST_OP - 3) .. "..." or entry.op
+    return { op, entry.kernel .. (on_gpu and " on " .. entry.device or ""), entry.pass }
   end)
   for index, sum in ipairs(sums) do
     rows[index] = cells(sum.names, sum, whole)

@@ -11,9 +11,9 @@ static dlr_plan_slot *temporary(dlr_plan *plan, const dlr_instr *instr, int k) {
 
 /* Whether the kernel lets out[0] take the place of all that it reads of `slot`. */
 static bool may_overwrite(const dlr_plan *plan, const dlr_instr *instr, const dlr_plan_slot *slot) {
-    static const unsigned char inputs[DLR_KERNEL_COUNT] = {[DLR_KERNEL_POINTWISE] = 1 | 1 << 1 | 1 << 2,
-                                                           [DLR_KERNEL_CHAIN] =
-                                                               (1 << DLR_MAX_INPUTS) - 1, /* out[0] is its last link */
+    enum { ALL = (1 << DLR_MAX_INPUTS) - 1 }; /* a chain's out[0] is its last link */
+    static const unsigned char inputs[DLR_KERNEL_COUNT] = {[DLR_KERNEL_POINTWISE] = ALL,
+                                                           [DLR_KERNEL_CHAIN] = ALL,
                                                            [DLR_KERNEL_NORMALIZE] = 1,
                                                            [DLR_KERNEL_NORMALIZE_GRAD] = 1 | 1 << 3};
     for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {

@@ -3,14 +3,16 @@
  * That halves what a network with norms saves, and neither copy has to leave the cache. */
 #include "plan/sweep.h"
 
-/* Smaller results are kept. So is one that is used again before this much else was written. */
-enum { LEAST_BYTES = 64 << 10, LEAST_PAUSE = 1 << 20 };
+/* Smaller results are kept. So is one that is used again before this much else was written, and one that
+ * is read again and again, as in a loop. */
+enum { LEAST_BYTES = 64 << 10, LEAST_PAUSE = 1 << 20, MOST_REPEATS = 4 };
 
 /* Of a slot that can be made again. */
 typedef struct recipe {
     dlr_plan_instr *maker;
     size_t slot;    /* where its latest copy is */
     size_t used_at; /* the count of bytes written, at its last use */
+    int repeats;
 } recipe;
 
 /* Other types would run on the reference loops. An addend would have to be kept instead. */
@@ -25,7 +27,7 @@ static bool is_cheap(const dlr_plan *plan, size_t at) {
 static bool is_worth_repeating(const dlr_plan *plan, const recipe *r, size_t written) {
     const dlr_plan_slot *input = dlr_slot_for(plan, r->maker->instr.in[0]);
     size_t pause = written - r->used_at;
-    return pause > LEAST_PAUSE && pause > plan->slots[r->slot].bytes &&
+    return r->repeats < MOST_REPEATS && pause > LEAST_PAUSE && pause > plan->slots[r->slot].bytes &&
            (input->uses || input->kind != DLR_SLOT_TEMPORARY) && dlr_inputs_stand(plan, r->maker);
 }
 
@@ -34,6 +36,7 @@ static bool repeat(dlr_plan *plan, recipe *r, size_t before) {
     const dlr_plan_slot *first = dlr_slot_for(plan, again.instr.out[0]);
     r->maker->dropped |= first->used_until == first->written_until; /* nothing has read it */
     r->slot = dlr_plan_add_slot(plan, first->bytes);
+    r->repeats++;
     again.dropped = false;
     again.instr.out[0] = dlr_plan_add_view(plan, again.instr.out[0], r->slot);
     return again.instr.out[0] && dlr_plan_insert(plan, before, &again);

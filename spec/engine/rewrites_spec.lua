@@ -144,6 +144,18 @@ describe("the planner", function()
     assert.is_true(arena_of(function() model(x):sum():backward() end) < (LAYERS + 4) * 4 * x:numel())
   end)
 
+  it("does not normalise again for every turn of a loop", function()
+    local x = images(32, 16, 16)
+    local kernels = kernels_of(function()
+      local y, total = dl.batch_norm(x, nil, nil, nil, nil, true), x
+      for _ = 1, 12 do
+        total = total:cumsum(0):cumsum(1):cumsum(2) * y
+      end
+      return total
+    end)
+    assert.is_true(count(kernels, "normalize ") <= 5)
+  end)
+
   it("writes a result over an input that is not needed again", function()
     local x = dl.randn({ 2 ^ 16 })
     assert.is_true(arena_of(function() return (x:cumsum(0) * 2):max() end) < 1.5 * 4 * x:numel())

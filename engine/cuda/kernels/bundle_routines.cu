@@ -9,7 +9,7 @@ enum { INPUTS = DLR_FUNCTION_INPUTS, RESULT = INPUTS, OPERANDS };
 
 constexpr int MOST_ELEMENTS = 1024;
 
-struct chain_link {
+struct bundle_link {
     dlr_array operand[OPERANDS];
     int step[OPERANDS], count;
     dlr_function function;
@@ -17,8 +17,8 @@ struct chain_link {
     dlr_cuda_numbers numbers;
 };
 
-struct chain {
-    chain_link links[DLR_CUDA_MAX_GROUP];
+struct bundle {
+    bundle_link links[DLR_CUDA_MAX_GROUP];
     int length;
 };
 
@@ -28,7 +28,7 @@ struct resolved {
     double num[INPUTS];
 };
 
-template <typename real> DLR_DEVICE void apply(const chain_link &l, const resolved &r, int i) {
+template <typename real> DLR_DEVICE void apply(const bundle_link &l, const resolved &r, int i) {
     real in[INPUTS][1], out[1] = {};
     DLR_UNROLL for (int k = 0; k < INPUTS; k++) in[k][0] =
         r.operand[k].data ? dlr_get<real>(r.operand[k], i * l.step[k]) : dlr_number_as<real>(r.num[k]);
@@ -36,7 +36,7 @@ template <typename real> DLR_DEVICE void apply(const chain_link &l, const resolv
     dlr_put(r.operand[RESULT], i * l.step[RESULT], out[0]);
 }
 
-DLR_DEVICE void copy(const chain_link &l, const resolved &r, int i) {
+DLR_DEVICE void copy(const bundle_link &l, const resolved &r, int i) {
     dlr_array to = r.operand[RESULT], from = r.operand[0];
     if (from.data)
         dlr_convert_element(to.data, to.dtype, i * l.step[RESULT], from.data, from.dtype, i * l.step[0]);
@@ -44,7 +44,7 @@ DLR_DEVICE void copy(const chain_link &l, const resolved &r, int i) {
         dlr_put(to, i * l.step[RESULT], r.num[0]);
 }
 
-__global__ void __launch_bounds__(MOST_ELEMENTS) run_links(chain c) {
+__global__ void __launch_bounds__(MOST_ELEMENTS) run_links(bundle c) {
     /* All are looked up at once, so that a link waits for memory only once. */
     __shared__ resolved all[DLR_CUDA_MAX_GROUP];
     int i = threadIdx.x;
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(MOST_ELEMENTS) run_links(chain c) {
     }
     DLR_NO_UNROLL for (int n = 0; n < c.length; n++) {
         __syncthreads();
-        const chain_link &l = c.links[n];
+        const bundle_link &l = c.links[n];
         if (i >= l.count) continue;
         if (l.copies)
             copy(l, all[n], i);
@@ -82,7 +82,7 @@ bool is_tiny(dlr_cuda_job *, const dlr_instr *instr, dlr_cuda_choice *) {
 
 void run_group(dlr_cuda_job *job, const dlr_instr *const *instrs, const dlr_cuda_numbers *numbers, int count) {
     static_assert(DLR_CUDA_MAX_GROUP <= DLR_WARP, "each link needs a thread to look it up");
-    chain c = {{}, count};
+    bundle c = {{}, count};
     int64_t longest = 1;
     for (int n = 0; n < count; n++) {
         const dlr_instr *instr = instrs[n];
@@ -107,5 +107,5 @@ void run(dlr_cuda_job *job, const dlr_instr *instr, const void *) { run_group(jo
 
 } // namespace
 
-DLR_CUDA_ROUTINES(chain) = {
+DLR_CUDA_ROUTINES(bundle) = {
     {DLR_KERNEL_COPY, run, is_tiny, 0, run_group, true}, {DLR_KERNEL_POINTWISE, run, is_tiny, 0, run_group, true}, {}};

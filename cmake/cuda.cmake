@@ -66,6 +66,25 @@ endfunction()
 dlr_folder_of(cublas_folder ${DLR_CUBLAS_INCLUDE_DIR} libcublasLt.so.${cuda_major})
 dlr_folder_of(cudnn_folder ${DLR_CUDNN_INCLUDE_DIR} libcudnn.so.9)
 
+# NVRTC is optional. It lies in the toolkit, or in a wheel beside cuDNN's.
+set(nvrtc_folder "")
+foreach(root ${roots} ${cudnn_folder}/../../cuda_nvrtc ${cudnn_folder}/../../cu${cuda_major})
+  foreach(folder ${root}/lib64 ${root}/lib)
+    if(NOT nvrtc_folder AND EXISTS ${folder}/libnvrtc.so.${cuda_major})
+      get_filename_component(nvrtc_folder ${folder} ABSOLUTE)
+    endif()
+  endforeach()
+endforeach()
+
+file(GLOB headers CONFIGURE_DEPENDS ${cuda}/*.h ${cuda}/kernels/*.cuh ${cuda}/kernels/*.h ${cuda}/libraries/chains.h
+     ${engine}/*.h ${engine}/kernels/*.h ${engine}/dlrun/*.h)
+add_custom_command(
+  OUTPUT ${generated}/chain_headers.h
+  COMMAND ${CMAKE_COMMAND} -DENGINE=${engine} -DOUTPUT=${generated}/chain_headers.h -P ${CMAKE_CURRENT_LIST_DIR}/embed_headers.cmake
+  DEPENDS ${headers} ${CMAKE_CURRENT_LIST_DIR}/embed_headers.cmake
+  VERBATIM)
+add_custom_target(chain_headers DEPENDS ${generated}/chain_headers.h)
+
 set(architectures ${DLR_CUDA_ARCHITECTURES})
 if(NOT architectures OR architectures STREQUAL "ends")
   execute_process(COMMAND ${DLR_NVCC} --list-gpu-code OUTPUT_VARIABLE listed)
@@ -98,7 +117,8 @@ file(GLOB DLR_CUDA_KERNEL_SOURCES CONFIGURE_DEPENDS ${cuda}/kernels/*.cu)
 set(DLR_CUDA_INCLUDE_DIRS ${DLR_CUDART_INCLUDE_DIR} ${DLR_CUBLAS_INCLUDE_DIR} ${DLR_CUDNN_INCLUDE_DIR} ${generated})
 list(REMOVE_DUPLICATES DLR_CUDA_INCLUDE_DIRS)
 list(REMOVE_ITEM DLR_CUDA_INCLUDE_DIRS ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
-set(DLR_CUDA_DEFINITIONS DLR_CUDA_OLDEST=${oldest} DLR_CUBLAS_FOLDER="${cublas_folder}" DLR_CUDNN_FOLDER="${cudnn_folder}")
+set(DLR_CUDA_DEFINITIONS DLR_CUDA_OLDEST=${oldest} DLR_CUBLAS_FOLDER="${cublas_folder}" DLR_CUDNN_FOLDER="${cudnn_folder}"
+    DLR_NVRTC_FOLDER="${nvrtc_folder}")
 if(NOT DLR_CUDA)
   dlr_without_cuda("it was configured with -DDLR_CUDA=OFF")
 endif()
@@ -125,8 +145,6 @@ if(DLR_WERROR)
   list(APPEND nvcc -Werror all-warnings -Xcompiler=-Werror)
 endif()
 
-file(GLOB headers CONFIGURE_DEPENDS ${cuda}/*.h ${cuda}/kernels/*.cuh ${cuda}/kernels/*.h ${PROJECT_SOURCE_DIR}/engine/*.h
-     ${PROJECT_SOURCE_DIR}/engine/kernels/*.h ${PROJECT_SOURCE_DIR}/engine/dlrun/core.h)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
 set(objects "")
 foreach(source ${DLR_CUDA_KERNEL_SOURCES})
@@ -142,6 +160,7 @@ foreach(source ${DLR_CUDA_KERNEL_SOURCES})
 endforeach()
 
 add_library(dlrun_cuda MODULE ${DLR_CUDA_HOST_SOURCES} ${objects})
+add_dependencies(dlrun_cuda chain_headers)
 target_include_directories(dlrun_cuda PRIVATE ${PROJECT_SOURCE_DIR}/engine)
 target_include_directories(dlrun_cuda SYSTEM PRIVATE ${DLR_CUDA_INCLUDE_DIRS})
 target_compile_definitions(dlrun_cuda PRIVATE ${DLR_CUDA_DEFINITIONS})

@@ -38,13 +38,18 @@ endfunction()
 include(CheckCSourceRuns)
 check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"fma\"); }" DLR_HOST_HAS_FMA)
 
+set(fusing "")
+if(DLR_HOST_HAS_FMA) # as nvcc does; GCC fuses only among its expensive optimisations
+  set(fusing -mfma -ffp-contract=fast)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND fusing -fexpensive-optimizations)
+  endif()
+endif()
+
 # Adds the .cu files that follow to a target, compiled for the host behind the shim.
 function(dlr_host_kernels target)
   set(options -x c++ -include ${doubles_source}/shim.h -fdata-sections -fno-strict-aliasing -fno-exceptions -fno-rtti
-              -Wno-unknown-pragmas -O1)
-  if(DLR_HOST_HAS_FMA) # as nvcc does; GCC fuses only among its expensive optimisations
-    list(APPEND options -mfma -ffp-contract=fast $<$<CXX_COMPILER_ID:GNU>:-fexpensive-optimizations>)
-  endif()
+              -Wno-unknown-pragmas -O1 ${fusing})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   target_sources(${target} PRIVATE ${ARGN})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
@@ -55,6 +60,7 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS ${doubles_source}/runtime/*.c)
 dlr_double(cudart ${cuda_major} ${sources})
+target_link_libraries(double_cudart PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(double_cudart PRIVATE LINKER:-z,nodelete)
 # The sanitizers are there for the code under test, and would slow the switching of threads severalfold.
 set_source_files_properties(${doubles_source}/runtime/threads.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
@@ -67,6 +73,16 @@ foreach(part graph heuristic engines_precompiled engines_runtime_compiled ops ad
   dlr_double(cudnn_${part} 9 ${libraries}/cudnn_part.c)
 endforeach()
 set_source_files_properties(${libraries}/arithmetic.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+
+find_path(DLR_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${DLR_CUDA_INCLUDE_DIRS})
+if(DLR_NVRTC_INCLUDE_DIR)
+  dlr_double(nvrtc ${cuda_major} ${libraries}/nvrtc.c)
+  string(JOIN " " command ${CMAKE_CXX_COMPILER} -std=c++17 -O1 ${fusing} -w -fno-strict-aliasing -fPIC -shared -nostdinc
+         -nostdlib -fsanitize=alignment -fsanitize-undefined-trap-on-error -include ${libraries}/nvrtc_builtins.h
+         -Wl,--no-as-needed ${doubles_folder}/libcudart.so -lm)
+  target_compile_definitions(double_nvrtc PRIVATE DLR_DOUBLE_COMPILER="${command}")
+  target_include_directories(double_nvrtc SYSTEM PRIVATE ${DLR_NVRTC_INCLUDE_DIR})
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS ${doubles_source}/nccl*.c ${doubles_source}/nccl/*.c)
 if(sources AND DLR_NCCL_INCLUDE_DIR AND TARGET dlrun_parallel)
@@ -84,4 +100,5 @@ target_include_directories(double_plugin PRIVATE ${engine} ${generated})
 target_compile_definitions(double_plugin PRIVATE ${DLR_CUDA_DEFINITIONS})
 target_link_libraries(double_plugin PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_options(double_plugin PRIVATE LINKER:--no-undefined)
+add_dependencies(double_plugin chain_headers)
 add_dependencies(cuda_doubles double_plugin)

@@ -35,6 +35,7 @@ typedef struct dlr_cuda_gpu {
     dlr_cuda_job job; /* what every job starts as */
     dlr_device_info info;
     struct dlr_cuda_libraries *libraries;
+    struct dlr_cuda_chains *chains;
     cudaStream_t capture_stream;
     bool uncached, blocking;
 

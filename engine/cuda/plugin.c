@@ -1,5 +1,6 @@
 /* The plug-in's one symbol: finding GPUs, opening one, and the back end's table. */
 #include "cuda/gpu.h"
+#include "cuda/libraries/chains.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,6 +54,7 @@ static void close_gpu(void *state) {
     dlr_cuda_job job = dlr_cuda_begin(gpu, ignored);
     if (job.stream) dlr_cuda_idle(&job);
     if (gpu->libraries) dlr_cuda_libraries_free(&job);
+    dlr_chains_free(&job);
     dlr_cuda_uploads_free(gpu);
     if (gpu->scratch) dlr_cuda_release(gpu, gpu->scratch, gpu->scratch_bytes);
     if (job.fault) cudaFree(job.fault);
@@ -93,7 +95,8 @@ static dlr_status open_gpu(int index, void **state, char *message) {
 #ifdef DLR_SANITIZE
     gpu->uncached = true;
 #endif
-    gpu->job = (dlr_cuda_job){.index = index, .libraries = &gpu->libraries, .waits = &gpu->waits};
+    gpu->job =
+        (dlr_cuda_job){.index = index, .libraries = &gpu->libraries, .chains = &gpu->chains, .waits = &gpu->waits};
     dlr_cuda_job job = dlr_cuda_begin(gpu, message);
     void *fault = NULL, *mailbox = NULL;
     bool ready = learn(gpu, &job) &&
@@ -133,6 +136,7 @@ static void *stream(void *state) { return dlr_cuda_begin(state, NULL).stream; }
 static dlr_status libraries(void *state, char *message) {
     dlr_cuda_job job = dlr_cuda_begin(state, message);
     if (job.status == DLR_OK) dlr_cuda_libraries_describe(&job);
+    if (job.status == DLR_OK) dlr_chains_describe(&job);
     return job.status;
 }
 

@@ -57,6 +57,7 @@ typedef struct dlr_cuda_job {
     dlr_settings settings;
     cudaStream_t stream;
     struct dlr_cuda_libraries **libraries; /* this GPU's, NULL at first; see libraries/ */
+    struct dlr_cuda_chains **chains;       /* likewise */
     uint64_t *waits;                       /* to be raised by a prepare() that waits for the device */
 
     /* For run() alone. */

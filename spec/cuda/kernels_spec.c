@@ -61,7 +61,7 @@ static void epilogues(comparison *c) {
 }
 
 /* Tiny ops that share launches in a step, though each reads what other threads wrote in the one before. */
-static void chains(comparison *c) {
+static void bundles(comparison *c) {
     dlr_context *ctx = c->ctx;
     int64_t size = choose(c, 30, 1030);
     dlr_tensor *x =
@@ -435,7 +435,7 @@ static void offsets_pass_32_bits(void **state) {
 /* The cases, and how many seeds each gets. */
 /* clang-format off */
 #define COMPARISONS(X) \
-    X(copies, 90) X(functions, 500) X(epilogues, 45) X(chains, 24) X(reductions, 150) X(indexing, 90) X(orders, 45) \
+    X(copies, 90) X(functions, 500) X(epilogues, 45) X(bundles, 24) X(reductions, 150) X(indexing, 90) X(orders, 45) \
     X(ranges, 9) X(draws, 90) X(initializers, 9) X(updates, 36) X(norms, 60) X(windows, 90) X(softmaxes, 45) \
     X(losses, 60) X(labels, 12) X(empty_inputs, 12) X(delicate_moments, 9)
 /* clang-format on */

@@ -2,6 +2,7 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE /* for dlinfo */
 #endif
+#include "cuda/libraries/compiler.h"
 #include "cuda/libraries/libraries.h"
 #include <dlfcn.h>
 #include <limits.h>
@@ -27,6 +28,8 @@ static const library cublas_library = {"cuBLASLt", "libcublasLt.so." CUDA_MAJOR,
                                        "the CUDA " CUDA_MAJOR " toolkit's cuBLAS"};
 static const library cudnn_library = {"cuDNN", "libcudnn.so.9", "DLR_CUDNN_FOLDER", DLR_CUDNN_FOLDER,
                                       "cuDNN 9 for CUDA " CUDA_MAJOR " (pip install nvidia-cudnn-cu" CUDA_MAJOR ")"};
+static const library nvrtc_library = {"NVRTC", "libnvrtc.so." CUDA_MAJOR, "DLR_NVRTC_FOLDER", DLR_NVRTC_FOLDER,
+                                      "the CUDA " CUDA_MAJOR " toolkit's NVRTC"};
 
 static void *refuse(dlr_cuda_job *job, const library *wanted, const char *cause) {
     dlr_cuda_fail(job, DLR_ERROR_DEVICE,
@@ -69,13 +72,36 @@ dlr_cublas *dlr_open_cublas(dlr_cuda_job *job, dlr_cublas *cublas) {
     return cublas;
 }
 
+/* `front` is the path of a library that is open. */
+static void name_neighbour(char *path, size_t size, const char *front, const char *file) {
+    const char *slash = strrchr(front, '/');
+    snprintf(path, size, "%.*s%s", slash ? (int)(slash + 1 - front) : 0, front, file);
+}
+
+/* NVRTC opens its built-ins by name, and does not always look beside itself. It will say so if it lacks them. */
+bool dlr_open_nvrtc(dlr_cuda_job *job, dlr_nvrtc *nvrtc) {
+    void *file = open_library(job, &nvrtc_library);
+    if (!file) return false;
+#define FIND_NVRTC(name) find(job, &nvrtc_library, file, "nvrtc" #name, &nvrtc->name);
+    DLR_NVRTC_FUNCTIONS(FIND_NVRTC)
+    if (job->status != DLR_OK) return false;
+    if (nvrtc->Version(&nvrtc->major, &nvrtc->minor) != 0) return refuse(job, &nvrtc_library, "nvrtcVersion failed");
+    struct link_map *map;
+    if (dlinfo(file, RTLD_DI_LINKMAP, &map) != 0) return refuse(job, &nvrtc_library, dlerror());
+    char name[64], path[PATH_MAX + sizeof name];
+    snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", nvrtc->major, nvrtc->minor);
+    name_neighbour(path, sizeof path, map->l_name, name);
+    dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return true;
+}
+
 /* libcudnn only forwards calls to these, and aborts the process if it cannot. Opening those beside it also keeps
  * another release on the loader's path from being mixed in. */
 static bool open_cudnn_parts(dlr_cuda_job *job, const char *front, const char *const *parts) {
-    const char *slash = strrchr(front, '/');
     for (; *parts; parts++) {
-        char path[PATH_MAX + 64];
-        snprintf(path, sizeof path, "%.*slibcudnn_%s.so.9", slash ? (int)(slash + 1 - front) : 0, front, *parts);
+        char name[64], path[PATH_MAX + sizeof name];
+        snprintf(name, sizeof name, "libcudnn_%s.so.9", *parts);
+        name_neighbour(path, sizeof path, front, name);
         if (!open_file(job, &cudnn_library, path)) return false;
     }
     return true;

@@ -42,6 +42,21 @@ static void linear_agrees(void **state) {
     check_scenario(random_linear);
 }
 
+static void random_linear_on_one_sample(trial *t) {
+    dlr_context *ctx = t->ctx;
+    bool shared = one_in(t, 60); /* among threads */
+    int64_t shape[] = {shared ? 500 : size_up_to(t, 300), shared ? 650 : size_up_to(t, 70)};
+    dlr_tensor *x = dlr_contiguous(ctx, random_tensor(t, shape + 1, 1));
+    dlr_tensor *weight = dlr_contiguous(ctx, random_tensor(t, shape, 2)), *other = random_tensor(t, shape, 1);
+    dlr_tensor *y = dlr_linear(ctx, x, weight, one_in(t, 4) ? NULL : dlr_clone(ctx, other));
+    t->results[t->count++] = dlr_keep(ctx, maybe_relu(t, one_in(t, 2) ? y : dlr_add(ctx, y, other)));
+}
+
+static void linear_agrees_on_one_sample(void **state) {
+    (void)state;
+    check_scenario(random_linear_on_one_sample);
+}
+
 static void convolutions_agree(void **state) {
     (void)state;
     check_scenario(random_convolution);
@@ -129,6 +144,7 @@ static void fuses_relu_and_its_gradient(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(matmul_agrees),
                                        cmocka_unit_test(linear_agrees),
+                                       cmocka_unit_test(linear_agrees_on_one_sample),
                                        cmocka_unit_test(convolutions_agree),
                                        cmocka_unit_test(refuses_missing_and_huge_arguments),
                                        cmocka_unit_test(takes_the_largest_options),

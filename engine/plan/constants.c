@@ -72,6 +72,7 @@ dlr_constant *dlr_constant_new(dlr_context *ctx, dlr_storage *storage, const int
     *constant =
         (dlr_constant){block, bytes, versions, this_run(ctx), storage, storage->constants, *first, first, key_size};
     memcpy(constant->key, key, key_size * sizeof *key);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): freeing the first one has changed `*first`, through its link */
     if (*first) (*first)->link = &constant->next;
     *first = storage->constants = constant;
     storage->device->constant_bytes += bytes;

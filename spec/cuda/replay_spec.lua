@@ -19,6 +19,22 @@ local function agree(action)
 end
 
 gpu.describe("a step on a GPU", function()
+  it("runs kernel by kernel in a profile, and as a graph again after it", function()
+    local x = dl.ones(4, { device = "cuda" })
+    local step = dl.step(function() return x:matmul(x):exp() end)
+    local expected, report = step() and step(), nil
+    local seen = gpu.counts(function()
+      dl.profiler.start()
+      local result = step()
+      report = dl.profiler.stop()
+      assert.equal(0, gap(expected, result))
+    end)
+    assert.equal(0, seen.graphs_launched)
+    assert.same({ "matmul", "cuda:0", 8 }, { report.entries[1].op, report.entries[1].device, report.entries[1].flops })
+    assert.matches("waited for after each kernel", tostring(report))
+    assert.equal(1, gpu.counts(step).graphs_launched)
+  end)
+
   it("follows slices, numbers and draws that change at random times, with few captures", function()
     local seen = gpu.counts(function()
       agree(function()

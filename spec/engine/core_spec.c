@@ -77,7 +77,7 @@ static bool made_room(dlr_context *ctx, dlr_tensor **ballast) {
 static void gradients_are_whole_after_memory_runs_out(void **state) {
     (void)state;
     int interrupted[2] = {0, 0};
-    for (int run = 0; run < 2 * 40; run++) {
+    for (int run = 0; run < 2 * 80; run++) {
         bool planned = run % 2;
         dlr_context *ctx =
             dlr_context_new(&(dlr_context_options){.size = sizeof(dlr_context_options), .memory_limit = LIMIT});
@@ -86,7 +86,7 @@ static void gradients_are_whole_after_memory_runs_out(void **state) {
         dlr_tensor *y = dlr_mul(ctx, dlr_add(ctx, dlr_square(ctx, x), x), x); /* the slope is 3 x^2 + 2 x = 16 */
         dlr_tensor *loss = dlr_sum(ctx, dlr_add(ctx, y, y), NULL, 0, false);
         dlr_scope_begin(ctx);
-        int64_t spare = (int64_t)(LIMIT - stats_of(ctx).bytes_in_use) - (int64_t)(run / 2) * WIDTH;
+        int64_t spare = (int64_t)(LIMIT - stats_of(ctx).bytes_in_use) - (int64_t)(run / 2) * (WIDTH / 2);
         dlr_tensor *ballast = dlr_keep(ctx, dlr_zeros(ctx, DLR_UINT8, &spare, 1));
         dlr_scope_end(ctx);
 

@@ -1,9 +1,5 @@
-# Benchmarks of single kernels. They call the engine from the inside, so they link its objects. Built only when named.
-add_executable(bench_kernels EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.c ${DLR_ENGINE_OBJECTS})
-target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR}/engine)
-target_link_libraries(bench_kernels PRIVATE Threads::Threads m)
-
-# The roofline's workers. bench/parts/roofline.py compiles oneDNN's, against the library that comes with PyTorch.
+# The roofline's workers, built only when named. The first calls the engine from the inside, so it links its objects.
+# bench/parts/roofline.py compiles oneDNN's, against the library that comes with PyTorch.
 set(workers ${PROJECT_SOURCE_DIR}/bench/layers)
 add_executable(bench_layers EXCLUDE_FROM_ALL ${workers}/main.c ${workers}/engine.c ${DLR_ENGINE_OBJECTS})
 target_include_directories(bench_layers PRIVATE ${PROJECT_SOURCE_DIR}/engine)

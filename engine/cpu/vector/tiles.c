@@ -202,7 +202,7 @@ static const tile_run regular_runs[MAX_STRIPS + 1][2] = {REGULAR_SHAPES(LIST_REG
         for (; count > 0; count--, row += rows) lanewise_tile(at, row, rows, (full) ? (full) : 1, !(full)); \
     }
 #define LIST_LANEWISE(rows, full) [full][rows] = lanewise_##rows##_##full,
-#define LANEWISE_SHAPES(X) X(1, 0) X(3, 0) X(8, 0) X(1, 1) X(3, 1) X(8, 1) X(1, 2) X(2, 2) X(4, 2) X(5, 2)
+#define LANEWISE_SHAPES(X) X(1, 0) X(3, 0) X(8, 0) X(1, 1) X(3, 1) X(8, 1) X(1, 2) X(3, 2) X(4, 2) X(6, 2)
 LANEWISE_SHAPES(DEFINE_LANEWISE)
 static const tile_run lanewise_runs[3][MAX_ROWS + 1] = {LANEWISE_SHAPES(LIST_LANEWISE)};
 
@@ -317,7 +317,7 @@ static bool multiply_short(const dlr_block *block) {
 static void multiply_lanewise(const dlr_block *block) {
     for (int64_t column = 0; column < block->columns;) {
         int full = (int)dlr_min64((block->columns - column) / DLR_LANES, 2), strips = full ? full : 1;
-        int height = full == 2 ? 5 : MAX_ROWS;
+        int height = full == 2 ? 6 : MAX_ROWS;
         panel at;
         start_panel(&at, block, column, strips);
         at.source += column;

@@ -10,6 +10,7 @@ option(DLR_CUDA "Build the CUDA plug-in, if there is a toolkit" ON)
 option(DLR_TESTS "Build the C tests (needs cmocka)" OFF)
 option(DLR_WERROR "Treat warnings as errors" OFF)
 option(DLR_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(DLR_X86_PATHS "On x86-64, build the avx2 and avx512 paths beside the portable one" ON)
 option(DLR_EMULATE_AVX512 "For tests: compile the avx512 path, with its tile shapes, to baseline instructions" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

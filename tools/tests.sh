@@ -49,7 +49,7 @@ run_c_spec() {
 }
 
 bare=build/bare
-without_extras=(-DDLR_NVCC=OFF -DDLR_PMIX=OFF -DDLR_MPI=OFF)
+without_extras=(-DDLR_NVCC=OFF -DDLR_PMIX=OFF -DDLR_MPI=OFF -DDLR_X86_PATHS=OFF)
 # In CI the main build has already made the optimiser's warnings errors.
 if [[ ${CI:-} == true ]]; then without_extras+=(-DCMAKE_C_FLAGS_RELEASE=-O0); fi
 

@@ -137,16 +137,17 @@ local function has_only(keywords, count)
   return type(key) == "nil"
 end
 
---- A list, or up to four numbers, and one more argument, as a list and that argument; nil for a call of another form.
----@return any
----@return any
+--- Takes a list, or up to four numbers, and one more argument.
+---@return boolean fits whether the call has that form
+---@return any list
+---@return any last
 local function few_sizes(a, b, c, d, e)
   local no_c, no_d, no_e = type(c) == "nil", type(d) == "nil", type(e) == "nil"
-  if type(a) ~= "number" then return no_c and no_d and no_e and a or nil, b end
-  if type(b) ~= "number" then return no_c and no_d and no_e and { a } or nil, b end
-  if type(c) ~= "number" then return no_d and no_e and { a, b } or nil, c end
-  if type(d) ~= "number" then return no_e and { a, b, c } or nil, d end
-  return type(e) ~= "number" and { a, b, c, d } or nil, e
+  if type(a) ~= "number" then return no_c and no_d and no_e, a, b end
+  if type(b) ~= "number" then return no_c and no_d and no_e, { a }, b end
+  if type(c) ~= "number" then return no_d and no_e, { a, b }, c end
+  if type(d) ~= "number" then return no_e, { a, b, c }, d end
+  return type(e) ~= "number", { a, b, c, d }, e
 end
 
 -- Each signature gets functions of its own, which take a fixed number of arguments: a1 and so on for its parameters,
@@ -252,16 +253,17 @@ local function entries(signature, body)
   local function any(...) return wrapper(resolve(op, parameters, gather_sizes(sizes_at, ...))) end
   if not sizes_at then return wrapper, #parameters > 0 and #parameters + 1 or 0, any end
   assert(sizes_at <= 2, "sizes must be the first or the second parameter")
-  local function spread(x, a, b, c, d, e)
-    local sizes, last = few_sizes(a, b, c, d, e)
-    if sizes_at == 1 then
-      if sizes then return wrapper(sizes, last) end
-      return any(a, b, c, d, e)
-    end
-    if sizes then return wrapper(x, sizes, last) end
+  local function sizes_first(a, b, c, d, e)
+    local fits, sizes, last = few_sizes(a, b, c, d, e)
+    if fits then return wrapper(sizes, last) end
+    return any(a, b, c, d, e)
+  end
+  local function sizes_second(x, a, b, c, d, e)
+    local fits, sizes, last = few_sizes(a, b, c, d, e)
+    if fits then return wrapper(x, sizes, last) end
     return any(x, a, b, c, d, e)
   end
-  return sizes_at == 1 and function(a, b, c, d, e) return spread(nil, a, b, c, d, e) end or spread, sizes_at + 4, any
+  return sizes_at == 1 and sizes_first or sizes_second, 4 + sizes_at, any
 end
 
 --- The wrapper is made on the first call, since making them all would double the time to load the package.

@@ -1,0 +1,102 @@
+-- The command line: Plato's flags and those of every script here, and the experiment that they describe.
+local algorithms = require("workloads.federated.algorithms")
+local data = require("workloads.federated.data")
+local dl = require("dl")
+local experiments = require("workloads.federated.experiment")
+local log = require("workloads.federated.log")
+local models = require("workloads.federated.models")
+
+local options = {}
+
+---@type dl.FlagSet
+options.FLAGS = {
+  description = "Federated learning, as Plato runs it.",
+  standard = { rounds = experiments.KEYS["trainer.rounds"].default },
+  plain_errors = true,
+  { "algorithm", value_name = "NAME", help = table.concat(algorithms.NAMES, ", ") .. ", or a Lua file of your own." },
+  { "data", help = "Where the data set is; or " .. table.concat(data.NAMES, ", ") .. ", a Lua file, or generated. "
+    .. "Without it or a configuration, images are generated." },
+  { "datasource", choices = data.NAMES, help = "Which data set it is. Default: the configuration's, or CIFAR10." },
+  { "model", help = table.concat(models.NAMES, ", ") .. ", or a Lua file that returns your own." },
+  { "out", help = "The folder for results. Default: one in results/ that is named after the experiment." },
+  { "seed", "int", default = experiments.KEYS["general.seed"].default },
+  { "resume", "bool", aliases = { "r" } },
+  { "checkpoint_interval", "number", help = "The least time between checkpoints. Default: one each round." },
+  { "log", aliases = { "l" }, choices = log.LEVELS, default = "info", help = "How much to print." },
+  { "base", aliases = { "b" }, value_name = "DIR", help = "Goes before a configuration's data and result paths." },
+  { "cpu", "bool", aliases = { "u" }, help = "The same as --device cpu." },
+  { "download", "bool", aliases = { "d" }, help = "Fetch the data set if it is missing, and exit." },
+}
+
+local KEY_OF_FLAG = { { "algorithm", "algorithm.type" }, { "model", "trainer.model_name" },
+  { "rounds", "trainer.rounds" }, { "seed", "general.seed" }, { "base", "general.base_path" },
+  { "datasource", "data.datasource" } }
+
+--- Whether --data says which data to use, and not where they are.
+---@param text string
+---@return boolean
+local function names_source(text)
+  for _, name in ipairs(data.NAMES) do
+    if name:lower() == text:lower():gsub("[-_]", "") and not dl.io.kind(text) then return true end
+  end
+  return text:find("%.lua$") ~= nil
+end
+
+--- Puts the flags that stand for keys into `values`.
+---@param flags table
+---@param given table<string, boolean>
+---@param values table<string, any>
+---@param places table<string, string> where each value is from
+local function override(flags, given, values, places)
+  local function set(flag, key, value) values[key], places[key] = value, "--" .. flag end
+  for _, pair in ipairs(KEY_OF_FLAG) do
+    if given[pair[1]] then set(pair[1], pair[2], flags[pair[1]]) end
+  end
+  if flags.data == "generated" or not (flags.data or values["data.datasource"] or flags.download) then
+    set("data", "data.generated", true)
+  elseif flags.data then
+    set("data", names_source(flags.data) and "data.datasource" or "data.data_path", flags.data)
+  end
+end
+
+---@param path string
+---@return string name without folder and extension
+local function stem(path)
+  return (path:match("[^/]*$"):gsub("%.%w+$", ""))
+end
+
+---@param experiment federated.Experiment
+---@param path string
+---@return string
+local function under_base(experiment, path)
+  local base = experiment.general.base_path:gsub("(.)/+$", "%1")
+  return (base == "." or path:find("^/")) and path or base .. "/" .. path
+end
+
+---@param experiment federated.Experiment
+---@return string
+local function default_folder(experiment)
+  return ("%s/%s_%s_%s"):format(under_base(experiment, experiment.results.result_path),
+    stem(experiment.data.datasource), stem(experiment.trainer.model_name), stem(experiment.algorithm.type))
+end
+
+--- Puts the flags into effect, and fills in `flags.out`. A mistake is reported, and exits with status 2.
+---@param flags table
+---@param given table<string, boolean>
+---@return federated.Experiment
+function options.settle(flags, given)
+  log.set_level(flags.log)
+  if flags.cpu then dl.set_default_device("cpu") end
+  local values, places = { ["parameters.optimizer.lr"] = 0.05, ["parameters.optimizer.momentum"] = 0.9 }, {}
+  override(flags, given, values, places)
+  local experiment, problem, key = experiments.new(values)
+  if not experiment then dl.flags.fail("%s%s", places[key] and places[key] .. ": " or "", problem) end
+  ---@cast experiment -nil
+  if places["data.data_path"] ~= "--data" then
+    experiment.data.data_path = under_base(experiment, experiment.data.data_path)
+  end
+  flags.out = flags.out or default_folder(experiment)
+  return experiment
+end
+
+return options

@@ -21,7 +21,15 @@ foreach(kind reference vector)
 endforeach()
 file(GENERATE OUTPUT ${generated}/routine_tables.h CONTENT "${tables}")
 
+# GCC clears and copies a struct of a few hundred bytes with x86's string instructions, which are slow to start. Calling
+# libc instead takes a fifth off a small op.
+set(small_copies "")
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(small_copies -mstringop-strategy=libcall)
+endif()
+
 add_library(dlrun_engine OBJECT ${sources})
+target_compile_options(dlrun_engine PRIVATE ${small_copies})
 target_include_directories(dlrun_engine PRIVATE ${engine} ${generated})
 target_compile_definitions(dlrun_engine PRIVATE DLR_VERSION="${PROJECT_VERSION}")
 set(DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_engine>)
@@ -31,7 +39,7 @@ macro(dlr_cpu_path path lanes registers)
   add_library(dlrun_${path} OBJECT ${vector_sources})
   target_include_directories(dlrun_${path} PRIVATE ${engine})
   target_compile_definitions(dlrun_${path} PRIVATE DLR_PATH=${path} DLR_LANES=${lanes} DLR_REGISTERS=${registers})
-  target_compile_options(dlrun_${path} PRIVATE -ffp-contract=fast ${ARGN})
+  target_compile_options(dlrun_${path} PRIVATE -ffp-contract=fast ${small_copies} ${ARGN})
   list(APPEND DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_${path}>)
 endmacro()
 

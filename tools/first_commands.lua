@@ -8,6 +8,7 @@ input:close()
 local kept, seen = {}, {}
 for _, command in ipairs(commands) do
   if not seen[command.file] then
+    command.command = command.command:gsub(" %-mstringop%-strategy=%S+", "") -- which clang does not know
     kept[#kept + 1], seen[command.file] = command, true
     print(command.file)
   end

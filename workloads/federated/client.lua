@@ -90,6 +90,7 @@ function Client:run_epochs(job, samples)
   local seed = random.key(experiment.general.seed, "training", assignment.client, assignment.round)
   dl.manual_seed(seed)
   self.task.model:train()
+  self.task.algorithm.begin(job)
   for epoch = 1, assignment.epochs do
     for input, labels in samples:batches(size, { shuffle = true, seed = seed, epoch = epoch }) do
       job.lr = rate(job.steps)
@@ -127,7 +128,6 @@ function Client:train(assignment, memory)
     job.memory[name] = dl.is_tensor(value) and value:to(dl.get_default_device()) or value
   end
   self.reset(assignment.weights)
-  task.algorithm.begin(job)
   self:run_epochs(job, samples)
   local update = dl.scope(function() return self:report(job), job.memory end)
   update.samples = samples:size()

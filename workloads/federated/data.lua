@@ -23,6 +23,7 @@ local GREY = { channels = 1, side = 28, mean = { 0.1307 }, std = { 0.3081 } }
 local COLOUR = { channels = 3, side = 32, mean = { 0.485, 0.456, 0.406 }, std = { 0.229, 0.224, 0.225 } }
 local GENERATED = { train = 6000, test = 1000 } -- images, unless the experiment says how many
 local PADDING = 4
+local MOST_CLASSES = 10 ^ 6
 
 ---@param experiment federated.Experiment
 ---@param refuse federated.Refuse
@@ -102,6 +103,7 @@ local function read_own(experiment)
   local path = experiment.data.datasource
   local given, hash = lua_file("data", path)
   if type(given) == "function" then given = given(experiment) end
+  ---@type table<string, any>
   local sets = { classes = type(given) == "table" and tonumber(given.classes) or nil, hash = hash }
   for _, part in ipairs({ "train", "test" }) do
     local set = type(given) == "table" and given[part]
@@ -131,8 +133,8 @@ local function labels_of(set, part, classes)
   end
   local labels = batches[1] and dl.cat(batches)
   if not labels or labels:dtype() ~= "int64" or labels:dim() ~= 1 or labels:amin():item() < 0
-    or labels:amax():item() >= (classes or 10 ^ 6) then
-    errors.raise("the labels of the %s set must be an int64 vector of classes from 0%s", part,
+    or labels:amax():item() >= (classes or MOST_CLASSES) then
+    return errors.raise("the labels of the %s set must be an int64 vector of classes from 0%s", part,
       classes and " to " .. classes - 1 or "")
   end
   return labels
@@ -144,20 +146,20 @@ end
 function data.read(experiment, download)
   local options = experiment.data
   local sets = options.datasource:find("%.lua$") and read_own(experiment) or read_public(experiment, download)
-  local result = { classes = sets.classes or 0, scaling = sets.scaling, hash = sets.hash }
+  local parts, classes, hash = {}, sets.classes or 0, sets.hash
   for _, part in ipairs({ "train", "test" }) do
     local set, most = sets[part], options[part .. "set_size"]
     local labels = labels_of(set, part, sets.classes)
-    result.hash = dl.io.hash(labels, result.hash)
-    result.classes = math.max(result.classes, labels:amax():item() + 1)
+    hash, classes = dl.io.hash(labels, hash), math.max(classes, labels:amax():item() + 1)
     if most and most < set:size() then
       local order = random.with(random.key(options.random_seed, part), dl.randperm, set:size(), { device = "cpu" })
       set, labels = set:subset(order:narrow(0, 0, most)), labels:index_select(0, order:narrow(0, 0, most))
     end
-    result[part] = { samples = set, labels = labels:tolist() }
+    parts[part] = { samples = set, labels = labels:tolist() }
   end
-  result.shape = { unpack(sets.train:batches(1, { seed = 0, device = "cpu" })():shape(), 2) }
-  return result
+  local input = sets.train:batches(1, { seed = 0, device = "cpu" })()
+  return { train = parts.train, test = parts.test, classes = classes, shape = { unpack(input:shape(), 2) },
+    scaling = sets.scaling, hash = hash }
 end
 
 return data

@@ -31,6 +31,7 @@ for _, key in ipairs(KEYS) do experiment.KEYS[key[1]] = key end
 ---@param key string
 ---@param format string
 ---@param ... any
+---@return any
 local function refuse(key, format, ...)
   error({ key = key, problem = key .. " " .. format:format(...) })
 end

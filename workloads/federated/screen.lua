@@ -49,6 +49,14 @@ local function check_numbers(update)
   if update.accuracy ~= nil and not is_within(update.accuracy, 0, 1) then return "its accuracy is not from 0 to 1" end
 end
 
+--- Whether a value is a vector of that type and length.
+---@param value any
+---@param form { dtype: string, size: integer }
+---@return boolean
+function screen.fits(value, form)
+  return dl.is_tensor(value) and value:dtype() == form.dtype and value:dim() == 1 and value:size(0) == form.size
+end
+
 --- Also moves the tensors to the default device.
 ---@param tensors any
 ---@param forms table<string, { dtype: string, size: integer }>
@@ -60,8 +68,7 @@ local function check_forms(tensors, forms)
   end
   for _, name in ipairs(errors.names_in(forms)) do
     local tensor, form = tensors[name], forms[name]
-    if not (dl.is_tensor(tensor) and tensor:dtype() == form.dtype and tensor:dim() == 1
-      and tensor:size(0) == form.size) then
+    if not screen.fits(tensor, form) then
       return ("its %s must be %s [%d], but is %s"):format(name, form.dtype, form.size, dl.is_tensor(tensor)
         and ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ", ")) or "no tensor")
     end

@@ -9,6 +9,7 @@
 -- It keeps tensors from call to call, so do not call it inside dl.scope.
 local Mean = require("workloads.federated.mean")
 local dl = require("dl")
+local errors = require("dl.errors")
 local filters = require("workloads.federated.filters")
 local log = require("workloads.federated.log")
 local random = require("workloads.federated.random")
@@ -63,19 +64,7 @@ Server.__index = Server
 ---@return table
 local function new_tally()
   return { updates = 0, dropped = 0, samples = 0, loss = 0, slowest = 0, round_time = 0, processing = 0, transit = 0,
-    tested = {} }
-end
-
----@param ... table<string, any>
----@return number
-local function bytes_in(...)
-  local total = 0
-  for _, values in ipairs({ ... }) do
-    for _, value in pairs(values) do
-      if dl.is_tensor(value) then total = total + value:numel() * (value:dtype() == "int8" and 1 or 4) end
-    end
-  end
-  return total
+    tested = {}, answered = {} }
 end
 
 ---@param task federated.Task
@@ -85,7 +74,7 @@ function Server.new(task)
     weights = task.first_weights, pending = {}, accepted = 0, history = {}, tally = new_tally(), opened = dl.time(),
     pruned = {}, totals = { draws = 0, steps = 0, bytes = 0, seconds = 0 } }, Server)
   self.mean, self.update_bytes = self:new_mean(), screen.bytes(task)
-  task.algorithm.start(self)
+  self:consult("start")
   return self
 end
 
@@ -93,6 +82,16 @@ end
 ---@return federated.Mean
 function Server:new_mean()
   return Mean.new(self.experiment.server.aggregation, self.experiment.server.trim)
+end
+
+--- Calls one of the algorithm's functions. Its random draws are the same on every rank and after a resume.
+---@private
+---@param name string
+---@param argument federated.Assignment|federated.Report|nil
+---@return any
+function Server:consult(name, argument)
+  local key = random.key(self.experiment.general.seed, name, self.round, argument and argument.client)
+  return random.with(key, self.task.algorithm[name], self, argument)
 end
 
 --- The assignments that are out, by client.
@@ -115,13 +114,16 @@ function Server:assignment_for(client)
     local draw = random.stream(experiment.server.random_seed, "epochs", client, self.round)
     assignment.epochs = 2 + random.below(draw, experiment.algorithm.max_local_epochs - 1)
   end
-  self.task.algorithm.assign(self, assignment)
+  self:consult("assign", assignment)
   if self.pruned.from ~= assignment.weights then
     self.pruned = { from = assignment.weights,
       weights = filters.prune(self.layout, assignment.weights, experiment.server.pruning) }
   end
   assignment.weights = self.pruned.weights
-  self.totals.bytes = self.totals.bytes + bytes_in({ assignment.weights }, assignment.extras)
+  self.totals.bytes = self.totals.bytes + 4 * self.layout.size
+  for _, extra in pairs(assignment.extras) do
+    if dl.is_tensor(extra) then self.totals.bytes = self.totals.bytes + extra:numel() * extra:element_size() end
+  end
   return assignment
 end
 
@@ -130,7 +132,7 @@ end
 ---@param is_available (fun(client: integer): boolean)? all are, if it is left out
 ---@return federated.Assignment[] new ones, by client
 function Server:assign(is_available)
-  local answered, chosen = self.tally.answered or {}, {}
+  local answered, chosen = self.tally.answered, {}
   local draw = random.stream(self.experiment.server.random_seed, "selection", self.totals.draws)
   for _, group in ipairs(self.task.algorithm.groups(self.experiment)) do
     local places = group.count
@@ -173,7 +175,7 @@ end
 ---@param progress dl.Tensor
 function Server:accept(update, assignment, progress)
   local delta = assignment.weights == self.weights and progress or progress + (assignment.weights - self.weights)
-  self.task.algorithm.receive(self, { client = update.client, samples = update.samples, steps = update.steps,
+  self:consult("receive", { client = update.client, samples = update.samples, steps = update.steps,
     staleness = self.round - update.round, progress = progress, delta = delta, extras = update.extras })
   local tally, totals = self.tally, self.totals
   self.accepted, tally.updates, tally.samples = self.accepted + 1, tally.updates + 1, tally.samples + update.samples
@@ -195,7 +197,6 @@ function Server:receive(update, transit)
     log.warning("Round %d: dropped an update of client %d: %s", #self.history + 1, client, reason)
     return false, reason
   end
-  tally.answered = tally.answered or {}
   self.pending[client], tally.answered[client] = nil, true
   if update.samples == 0 then
     log.info("Round %d: skipped client %d, which has no samples", #self.history + 1, client)
@@ -257,6 +258,18 @@ function Server:record(clock)
   return record
 end
 
+---@private
+function Server:aggregate()
+  local weights, size = self:consult("aggregate"), self.layout.size
+  if not screen.fits(weights, { dtype = "float32", size = size }) then
+    errors.raise("%s: aggregate must return a float32 vector of %d weights", self.task.algorithm.name, size)
+  elseif not weights:isfinite():all():item() then
+    errors.raise("%s made the weights NaN or infinite in round %d; the last checkpoint stays", self.task.algorithm.name,
+      #self.history + 1)
+  end
+  self.weights = self.layout:truncate_counters(weights)
+end
+
 --- Aggregates what has come, tests the model and opens the next round. Called before `ready`, as on a deadline, it
 --- gives up the assignments that the round was waiting for. With no update the model stays as it is.
 ---@param clock number? simulated seconds since the start; real ones are recorded if it is left out
@@ -267,12 +280,10 @@ function Server:close_round(clock)
     if self:is_due(assignment) then self:abandon(assignment.client, "the round closed without its update") end
   end
   if self.accepted == 0 then log.warning("Round %d: no update was accepted", #self.history + 1) end
-  if self.accepted > 0 or algorithm.rounds_within then
-    self.weights = self.layout:truncate_counters(algorithm.aggregate(self))
-  end
+  if self.accepted > 0 or algorithm.rounds_within then self:aggregate() end
   local within = algorithm.rounds_within and algorithm.rounds_within(self.experiment) or 1
   local is_last = self.round % within == 0
-  self.round, self.accepted, tally.answered = self.round + 1, 0, nil
+  self.round, self.accepted, tally.answered = self.round + 1, 0, {}
   tally.round_time, tally.slowest = tally.round_time + tally.slowest, 0
   tally.processing = tally.processing + dl.time() - started
   if not is_last then return nil end

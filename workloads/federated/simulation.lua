@@ -3,6 +3,7 @@
 local Client = require("workloads.federated.client")
 local dl = require("dl")
 local errors = require("dl.errors")
+local keys_of = require("dl.train.state").keys_of
 local log = require("workloads.federated.log")
 local speeds = require("workloads.federated.speeds")
 
@@ -43,7 +44,7 @@ local function mapped(value, is_leaf, change)
   if is_leaf(value) then return change(value) end
   if type(value) ~= "table" then return value end
   local copy = {}
-  for _, name in ipairs(errors.names_in(value)) do copy[name] = mapped(value[name], is_leaf, change) end
+  for _, key in ipairs(keys_of(value)) do copy[key] = mapped(value[key], is_leaf, change) end
   return copy
 end
 

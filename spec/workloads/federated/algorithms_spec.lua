@@ -76,18 +76,34 @@ describe("federated algorithms", function()
     tensors.assert_close(logits:argmax({ dim = 1 }):eq(labels):float():mean(), record.accuracy)
   end)
 
-  it("take a user's file, with its options, and refuse a misspelt function", function()
-    local path = files.write(files.temporary_folder() .. "/damped.lua", [[
-      return { aggregate = function(server)
-        return server.weights + server.experiment.algorithm.options.share * server.mean:take()
-      end }]])
-    local function change(values)
-      local task = fixture.task(values, { ["trainer.rounds"] = 1 })
-      return task.layout:trainable_part(fixture.simulate(task).weights - task.first_weights)
+  it("take the manual's file, with its options, and refuse a misspelt function", function()
+    local text = files.read("docs/federated.md"):match("```lua\n(.-)```")
+    local path = files.write(files.temporary_folder() .. "/fedavgm.lua", text)
+    local function weights(rounds, values)
+      local task = fixture.task(values, { ["trainer.rounds"] = rounds })
+      return task.layout:trainable_part(fixture.simulate(task).weights), task.layout:trainable_part(task.first_weights)
     end
-    tensors.assert_close(change({}) / 4, change({ ["algorithm.type"] = path, ["algorithm.options.share"] = 0.25 }))
+    local second, first = weights(1, {})
+    tensors.assert_close(weights(2, {}) + (second - first) / 4,
+      (weights(2, { ["algorithm.type"] = path, ["algorithm.options.beta"] = 0.25 })))
     files.write(path, "return { agregate = print }")
-    tensors.assert_raises(function() federated.algorithms.load(path) end, "damped.lua has 'agregate'")
+    tensors.assert_raises(function() federated.algorithms.load(path) end, "fedavgm.lua has 'agregate'")
+  end)
+
+  it("seed the draws of a user's file, and stop at weights that it has spoilt", function()
+    local function weights(formula, seed)
+      local path = files.write(files.temporary_folder() .. "/own.lua", "return { aggregate = function(server) "
+        .. ("local dl, w = require('dl'), server.weights return %s end }"):format(formula))
+      local task = fixture.task({ ["algorithm.type"] = path, ["trainer.rounds"] = 1 })
+      local server = federated.Server.new(task)
+      server:receive((federated.Client.new(task):train(server:assign()[1])))
+      dl.manual_seed(seed or 0)
+      server:close_round()
+      return server.weights
+    end
+    assert.is_true(weights("w + dl.rand_like(w)", 1):equal(weights("w + dl.rand_like(w)", 2)))
+    tensors.assert_raises(function() weights("w / 0") end, "own.lua made the weights NaN or infinite in round 1")
+    tensors.assert_raises(function() weights("nil") end, "must return a float32 vector of 44 weights")
   end)
 
   it("add noise of the stated deviation, which differs by client and by the client's secret", function()

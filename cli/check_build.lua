@@ -2,7 +2,7 @@
 local build = require("dl_build")
 
 local CPU_PATHS = { "portable", "avx2", "avx512" }
-local SHOWN_LIBRARIES = " dlrun luajit hdf zip z png jansson cuda cublasLt cudnn "
+local SHOWN_LIBRARIES = " dlrun luajit hdf zip z png jansson yaml cuda cublasLt cudnn "
 
 ---@return string
 local function processor()
@@ -35,8 +35,9 @@ local function report_files()
   if not build.io_library then
     return row("Files", "not built: configure with -DDLR_IO=ON, which names the libraries to install")
   end
-  require("dl.native").io()
+  local library = require("dl.native").io()
   row("Files", "HDF5, .npy, .npz, safetensors, PNG")
+  row("", ("YAML (libyaml %s), TOML"):format(require("ffi").string(library.dlr_yaml_version())))
 end
 
 local function report_modules()

@@ -13,6 +13,7 @@ dlr_io_dependency(libzip zip.h zip libzip-dev libzip)
 dlr_io_dependency(zlib zlib.h z zlib1g-dev zlib)
 dlr_io_dependency(libpng png.h "png;png16" libpng-dev libpng)
 dlr_io_dependency(Jansson jansson.h jansson libjansson-dev jansson)
+dlr_io_dependency(libyaml yaml.h yaml libyaml-dev yaml)
 dlr_io_dependency(libjpeg jpeglib.h jpeg libjpeg-dev libjpeg-turbo)
 dlr_io_dependency(libcurl curl/curl.h curl libcurl4-openssl-dev libcurl)
 dlr_io_dependency(libcrypto openssl/evp.h crypto libssl-dev openssl)
@@ -28,10 +29,10 @@ file(GLOB dlr_io_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/*.c ${PROJEC
 add_library(dlrun_io SHARED ${dlr_io_sources})
 target_include_directories(dlrun_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${zlib_INCLUDE_DIR}
                            ${libpng_INCLUDE_DIR} ${Jansson_INCLUDE_DIR} ${libjpeg_INCLUDE_DIR} ${libcurl_INCLUDE_DIR}
-                           ${libcrypto_INCLUDE_DIR})
+                           ${libcrypto_INCLUDE_DIR} ${libyaml_INCLUDE_DIR})
 target_link_libraries(dlrun_io PUBLIC dlrun PRIVATE ${HDF5_LIBRARIES} ${libzip_LIBRARY} ${libpng_LIBRARY}
                       ${zlib_LIBRARY} ${Jansson_LIBRARY} ${libjpeg_LIBRARY} ${libcurl_LIBRARY}
-                      ${libcrypto_LIBRARY} ${CMAKE_DL_LIBS} m Threads::Threads rt)
+                      ${libcrypto_LIBRARY} ${libyaml_LIBRARY} ${CMAKE_DL_LIBS} m Threads::Threads rt)
 
 # Opened at run time, and only for an archive.
 find_path(libarchive_INCLUDE_DIR archive_entry.h)

@@ -119,11 +119,11 @@ install_cluster_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
-# Some specs exchange files with NumPy, h5py and safetensors, and skip without $DLR_PYTHON.
+# Some specs exchange files with NumPy, h5py, safetensors and PyYAML, and skip without $DLR_PYTHON.
 find_peer_python() {
   local folder
   [[ -z ${DLR_PYTHON:-} ]] || return 0
-  if folder=$(environment python-formats "python numpy h5py safetensors" "numpy h5py safetensors"); then
+  if folder=$(environment python-formats "python numpy h5py safetensors pyyaml" "numpy h5py safetensors pyyaml"); then
     export DLR_PYTHON=$folder/python
   else
     unavailable "lua: Python peers" "needs micromamba, conda or Python's venv"

@@ -10,10 +10,10 @@ source "$here/../../tools/packages.sh"
 
 most_bytes=60000000
 developer_packages=(libluajit-5.1-dev libhdf5-dev libzip-dev zlib1g-dev libpng-dev libjansson-dev libcmocka-dev
-  libpmix-dev libjpeg-dev libcurl4-openssl-dev libssl-dev)
+  libpmix-dev libjpeg-dev libcurl4-openssl-dev libssl-dev libyaml-dev)
 lua_packages=(lua-argparse lua-dkjson lua-busted lua-cliargs lua-filesystem lua-luassert lua-mediator lua-penlight lua-say
   lua-system lua-term)
-libraries=(luajit-5.1 hdf5_serial zip z png16 jansson cmocka pmix jpeg curl crypto)
+libraries=(luajit-5.1 hdf5_serial zip z png16 jansson cmocka pmix jpeg curl crypto yaml)
 
 have dpkg || { say "--pack needs Debian or Ubuntu" && exit 1; }
 if ! dpkg -s "${developer_packages[@]}" "${lua_packages[@]}" >/dev/null 2>&1; then

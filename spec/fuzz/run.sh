@@ -18,7 +18,8 @@ harnesses=("$@")
 if (($# == 0)); then mapfile -t harnesses < <(grep -l LLVMFuzzerTestOneInput spec/fuzz/*.c | xargs basename -s .c); fi
 
 out=build/fuzz
-read -ra includes <<<"$(pkg-config --cflags libzip jansson zlib libpng libjpeg libcurl libcrypto libarchive luajit)"
+read -ra includes <<<"$(pkg-config --cflags libzip jansson zlib libpng libjpeg libcurl libcrypto libarchive luajit \
+  yaml-0.1)"
 read -ra libraries <<<"$(pkg-config --libs libzip jansson zlib libpng libjpeg luajit)"
 compile=("${CLANG:-clang}" -std=c11 -D_GNU_SOURCE -O1 -g -fno-sanitize-recover=all -Iengine "${includes[@]}"
   '-DDLR_LIBARCHIVE="libarchive.so"')

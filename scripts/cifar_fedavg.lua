@@ -4,10 +4,12 @@ local federated = require("workloads.federated")
 
 local log = federated.log
 local flags, given = dl.flags.parse(federated.FLAGS)
-local experiment = federated.settle_flags(flags, given)
+local experiment, configuration = federated.settle_flags(flags, given)
 local clients, trainer = experiment.clients, experiment.trainer
 log.info("Algorithm: %s, %s, with %d of %d clients at a time", experiment.algorithm.type,
   experiment.server.synchronous and "synchronous" or "asynchronous", clients.per_round, clients.total_clients)
+federated.report.notes(configuration, experiment)
+if flags.dry_run then return federated.report.plan(configuration, experiment, flags.out) end
 
 -- The data, who holds which samples, and the one working model that stands in for every client's.
 if experiment.data.generated then log.info("Using generated images; --data names real ones") end

@@ -25,6 +25,12 @@ local function parse(line)
 end
 
 describe("dl.flags", function()
+  it("lists the values of a flag that repeats", function()
+    local set = { { "size", "int", repeats = true } }
+    assert.same({ { size = { 3, -1 } }, { size = true } }, { flags.try_parse(set, split("--size 3 --size=-1")) })
+    assert.same({ { size = {} }, {} }, { flags.try_parse(set, {}) })
+  end)
+
   it("gives defaults, and says that nothing was typed", function()
     local values, given = parse("")
     assert.same({ out = "runs/x", epochs = 5, seed = 0, resume = false, batch_size = 128, lr = 0.01, fold = "all",

@@ -6,6 +6,7 @@ return {
   settle_flags = options.settle,
   algorithms = require("workloads.federated.algorithms"),
   experiment = require("workloads.federated.experiment"),
+  report = require("workloads.federated.config.report"),
   log = require("workloads.federated.log"),
   Task = require("workloads.federated.task"),
   Server = require("workloads.federated.server"),

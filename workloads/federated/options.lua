@@ -1,10 +1,12 @@
 -- The command line: Plato's flags and those of every script here, and the experiment that they describe.
 local algorithms = require("workloads.federated.algorithms")
+local config = require("workloads.federated.config")
 local data = require("workloads.federated.data")
 local dl = require("dl")
 local experiments = require("workloads.federated.experiment")
 local log = require("workloads.federated.log")
 local models = require("workloads.federated.models")
+local report = require("workloads.federated.config.report")
 
 local options = {}
 
@@ -13,6 +15,9 @@ options.FLAGS = {
   description = "Federated learning, as Plato runs it.",
   standard = { rounds = experiments.KEYS["trainer.rounds"].default },
   plain_errors = true,
+  { "config", aliases = { "c" }, value_name = "FILE", help = "A configuration in Plato's YAML or TOML." },
+  { "set", repeats = true, value_name = "KEY=VALUE", help = "Overrides a key, as in trainer.epochs=1. Repeatable." },
+  { "dry_run", "bool", help = "Check the configuration, print the plan and exit." },
   { "algorithm", value_name = "NAME", help = table.concat(algorithms.NAMES, ", ") .. ", or a Lua file of your own." },
   { "data", help = "Where the data set is; or " .. table.concat(data.NAMES, ", ") .. ", a Lua file, or generated. "
     .. "Without it or a configuration, images are generated." },
@@ -28,6 +33,8 @@ options.FLAGS = {
   { "download", "bool", aliases = { "d" }, help = "Fetch the data set if it is missing, and exit." },
 }
 
+-- Without a file.
+local DEMONSTRATION = { ["parameters.optimizer.lr"] = 0.05, ["parameters.optimizer.momentum"] = 0.9 }
 local KEY_OF_FLAG = { { "algorithm", "algorithm.type" }, { "model", "trainer.model_name" },
   { "rounds", "trainer.rounds" }, { "seed", "general.seed" }, { "base", "general.base_path" },
   { "datasource", "data.datasource" } }
@@ -42,17 +49,19 @@ local function names_source(text)
   return text:find("%.lua$") ~= nil
 end
 
---- Puts the flags that stand for keys into `values`.
+--- Puts the flags that stand for keys into the configuration.
 ---@param flags table
 ---@param given table<string, boolean>
----@param values table<string, any>
----@param places table<string, string> where each value is from
-local function override(flags, given, values, places)
-  local function set(flag, key, value) values[key], places[key] = value, "--" .. flag end
+---@param configuration federated.Configuration
+local function override(flags, given, configuration)
+  local values = configuration.values
+  local function set(flag, key, value)
+    values[key], configuration.places[key], configuration.spellings[key] = value, "--" .. flag, key
+  end
   for _, pair in ipairs(KEY_OF_FLAG) do
     if given[pair[1]] then set(pair[1], pair[2], flags[pair[1]]) end
   end
-  if flags.data == "generated" or not (flags.data or values["data.datasource"] or flags.download) then
+  if flags.data == "generated" or not (flags.data or flags.config or values["data.datasource"] or flags.download) then
     set("data", "data.generated", true)
   elseif flags.data then
     set("data", names_source(flags.data) and "data.datasource" or "data.data_path", flags.data)
@@ -74,29 +83,54 @@ local function under_base(experiment, path)
 end
 
 ---@param experiment federated.Experiment
+---@param path string? of the configuration
 ---@return string
-local function default_folder(experiment)
-  return ("%s/%s_%s_%s"):format(under_base(experiment, experiment.results.result_path),
-    stem(experiment.data.datasource), stem(experiment.trainer.model_name), stem(experiment.algorithm.type))
+local function default_folder(experiment, path)
+  return ("%s/%s%s_%s_%s"):format(under_base(experiment, experiment.results.result_path),
+    path and stem(path) .. "/" or "", stem(experiment.data.datasource), stem(experiment.trainer.model_name),
+    stem(experiment.algorithm.type))
+end
+
+---@generic T
+---@param result T?
+---@param problem string?
+---@return T
+local function or_fail(result, problem) return result or dl.flags.fail("%s", problem) end
+
+--- A file that holds one section can be checked, but not run. Exits.
+---@param configuration federated.Configuration
+---@param is_dry_run boolean
+local function check_part(configuration, is_dry_run)
+  local text = ("%s holds only the section `%s`, for a configuration to include"):format(configuration.path,
+    configuration.section)
+  if not is_dry_run then dl.flags.fail("%s; give that one to -c", text) end
+  local experiment = or_fail(config.experiment(configuration))
+  dl.printf("%s. Its keys are valid:", text)
+  report.keys(configuration, experiment)
+  report.notes(configuration, experiment)
+  os.exit(0)
 end
 
 --- Puts the flags into effect, and fills in `flags.out`. A mistake is reported, and exits with status 2.
 ---@param flags table
 ---@param given table<string, boolean>
 ---@return federated.Experiment
+---@return federated.Configuration
 function options.settle(flags, given)
   log.set_level(flags.log)
   if flags.cpu then dl.set_default_device("cpu") end
-  local values, places = { ["parameters.optimizer.lr"] = 0.05, ["parameters.optimizer.momentum"] = 0.9 }, {}
-  override(flags, given, values, places)
-  local experiment, problem, key = experiments.new(values)
-  if not experiment then dl.flags.fail("%s%s", places[key] and places[key] .. ": " or "", problem) end
-  ---@cast experiment -nil
-  if places["data.data_path"] ~= "--data" then
+  local configuration = or_fail(config.read(flags.config, flags.set))
+  for name, value in pairs(flags.config and {} or DEMONSTRATION) do
+    if not configuration.places[name] then configuration.values[name], configuration.places[name] = value, "default" end
+  end
+  override(flags, given, configuration)
+  if configuration.section then check_part(configuration, flags.dry_run) end
+  local experiment = or_fail(config.experiment(configuration))
+  if configuration.places["data.data_path"] ~= "--data" then
     experiment.data.data_path = under_base(experiment, experiment.data.data_path)
   end
-  flags.out = flags.out or default_folder(experiment)
-  return experiment
+  flags.out = flags.out or default_folder(experiment, flags.config)
+  return experiment, configuration
 end
 
 return options

@@ -22,6 +22,7 @@ flags.plain_script = nil
 ---@field above number? an exclusive lower bound
 ---@field aliases string[]? other names; one letter makes a short flag
 ---@field folder_for string? of a bool: a folder may follow it, and is then this other flag's value
+---@field repeats boolean? it may be given many times, and its value is the list of them; not for a bool
 ---@field value_name string? what the help calls the value
 
 ---@class dl.FlagSet
@@ -173,6 +174,7 @@ local function build_parser(set, list)
       option:args("?"):argname("BOOL"):action(function(result, name, words) result[name] = words[1] ~= "false" end)
     else
       option:argname(flag.value_name or VALUE_NAMES[flag[2] or "string"])
+      if flag.repeats then option:count("*") end
     end
   end
   return parser
@@ -251,13 +253,16 @@ function flags.try_parse(set, words)
   local values, given = {}, {}
   for _, flag in ipairs(list) do
     local name, value = flag[1], found[flag[1]]
-    if value ~= nil then
+    if flag.repeats and flag[2] ~= "bool" and value[1] then
+      given[name] = true
+      for index, text in ipairs(value) do value[index] = value_of(flag, text) end
+    elseif value ~= nil and type(value) ~= "table" then
       given[name] = true
       if type(value) == "string" then value = value_of(flag, value) end
     elseif flag.required then
       return nil, ("--%s is required: it needs %s"):format(name, expectation(flag))
     else
-      value = flag.default
+      value = value or flag.default
       if value == nil and flag[2] == "bool" then value = false end
     end
     values[name] = value

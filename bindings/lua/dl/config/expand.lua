@@ -16,7 +16,8 @@ Expansion.__index = Expansion
 ---@param options dl.config.Options
 ---@return dl.config.Expansion
 function Expansion.new(options)
-  return setmetatable({ options = options, open = {}, used = { read = 0, bytes = 0, values = 0, files = 0 } }, Expansion)
+  local used = { read = 0, bytes = 0, values = 0, files = 0 }
+  return setmetatable({ options = options, open = {}, used = used }, Expansion)
 end
 
 --- Without "." and "..". A cycle through symbolic links ends at the limit of depth.

@@ -51,7 +51,7 @@ function config.plain(node, null)
     return node.value
   end
   local result = {}
-  for _, child in ipairs(node) do result[node.kind == "map" and child.key or #result + 1] = config.plain(child, null) end
+  for _, child in ipairs(node) do result[child.key or #result + 1] = config.plain(child, null) end
   return result
 end
 

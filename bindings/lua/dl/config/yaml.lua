@@ -65,9 +65,10 @@ function Reader:next(path)
   C.dlr_yaml_next(self.parser, event)
   local kind, text, tag = KINDS[tonumber(event.kind)], text_at(event.text, event.bytes), text_at(event.tag)
   if not kind then
+    local is_stray = (text or ""):find("cannot start any token")
     tree.fail({ file = self.file, line = event.line }, "not valid YAML%s: %s%s",
       self.last_key and " after the key " .. tree.shown(self.last_key) or "", text,
-      (text or ""):find("cannot start any token") and "; indent with spaces, and quote text that starts with a sign" or "")
+      is_stray and "; indent with spaces, and quote text that starts with a sign" or "")
   end
   return { kind = kind, file = self.file, line = event.line, path = path, anchor = text_at(event.anchor),
     tag = tag and (tag:gsub("^tag:yaml%.org,2002:", "!!")), text = text, plain = event.plain }

@@ -2,7 +2,7 @@
 local build = require("dl_build")
 
 local CPU_PATHS = { "portable", "avx2", "avx512" }
-local SHOWN_LIBRARIES = " dlrun luajit hdf zip z png jansson yaml cuda cublasLt cudnn "
+local SHOWN_LIBRARIES = " dlrun luajit hdf zip z png jansson yaml zmq sodium cuda cublasLt cudnn "
 
 ---@return string
 local function processor()
@@ -38,6 +38,14 @@ local function report_files()
   local library = require("dl.native").io()
   row("Files", "HDF5, .npy, .npz, safetensors, PNG")
   row("", ("YAML (libyaml %s), TOML"):format(require("ffi").string(library.dlr_yaml_version())))
+end
+
+local function report_sites()
+  local zmq = require("dl.zmq")
+  local problem = zmq.problem()
+  if problem then return row("Sites", "federated learning is simulated only: " .. problem) end
+  zmq.new_keys()
+  row("Sites", ("ZeroMQ %s with CURVE"):format(zmq.version()))
 end
 
 local function report_modules()
@@ -87,6 +95,11 @@ local PARTS = {
     label = "Files",
     report = report_files,
     remedy = "load the modules or the conda environment of the build, or rebuild with ./run",
+  },
+  {
+    label = "Sites",
+    report = report_sites,
+    remedy = "a simulation works without it; install a libzmq that has libsodium (Debian: libzmq5), then use ./run",
   },
   {
     label = "Modules",

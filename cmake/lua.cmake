@@ -44,6 +44,15 @@ if(TARGET dlrun_cuda)
   add_dependencies(dlrun_cli dlrun_cuda)
 endif()
 
+# Lua opens it on first use, and needs no header. It brings libsodium.
+find_library(ZeroMQ_LIBRARY NAMES libzmq.so.5)
+set(zmq_library nil)
+if(ZeroMQ_LIBRARY)
+  set(zmq_library "[[${ZeroMQ_LIBRARY}]]")
+else()
+  dlr_wanted(ZeroMQ libzmq5 "conda-forge: zeromq")
+endif()
+
 set(io_library nil)
 if(TARGET dlrun_io)
   add_dependencies(dlrun_cli dlrun_io)
@@ -63,6 +72,7 @@ return {
   io_library = ${io_library},
   why_no_cuda = [[${DLR_WHY_NO_CUDA}]],
   parallel_library = ${parallel_library},
+  zmq_library = ${zmq_library},
 }
 ")
 

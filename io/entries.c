@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "format.h"
@@ -75,6 +76,11 @@ void dlr_file_add_metadata(dlr_context *ctx, dlr_file *file, const char *key, co
 }
 
 bool dlr_file_read_at(dlr_context *ctx, dlr_file *file, uint64_t offset, void *data, size_t bytes) {
+    if (file->memory) {
+        if (offset > file->size || bytes > file->size - offset) return dlr_file_fail(ctx, file, "is cut off");
+        memcpy(data, file->memory + offset, bytes);
+        return true;
+    }
     for (size_t done = 0; done < bytes;) {
         ssize_t count = pread(file->descriptor, (char *)data + done, bytes - done, (off_t)(offset + done));
         if (count < 0 && errno == EINTR) continue;

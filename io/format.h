@@ -59,6 +59,7 @@ struct dlr_file {
     const dlr_format *format;
     const char *path;
     int descriptor;
+    const char *memory; /* the contents, if there is no descriptor */
     uint64_t size;
     void *state; /* the format's */
     dlr_entry *entries;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "format.h"
+#include "messages.h"
 
 bool dlr_file_open_descriptor(dlr_context *ctx, dlr_file *file) {
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
@@ -23,13 +24,25 @@ bool dlr_file_open_descriptor(dlr_context *ctx, dlr_file *file) {
     return true;
 }
 
-dlr_file *dlr_file_open_as(dlr_context *ctx, const char *path, const dlr_format *format,
-                           void (*open_with)(dlr_context *, dlr_file *, const void *options), const void *options) {
+static dlr_file *new_file(dlr_context *ctx, const char *path) {
     if (!dlr_path_usable(ctx, "load", path)) return NULL;
     dlr_file *file = dlr_allocated(ctx, "load", calloc(1, sizeof *file));
     if (!file) return NULL;
     file->descriptor = -1;
     file->path = dlr_file_text(ctx, file, "%s", path);
+    return file;
+}
+
+static dlr_file *unless_failed(dlr_context *ctx, dlr_file *file) {
+    if (!dlr_error(ctx)) return file;
+    dlr_file_close(file);
+    return NULL;
+}
+
+dlr_file *dlr_file_open_as(dlr_context *ctx, const char *path, const dlr_format *format,
+                           void (*open_with)(dlr_context *, dlr_file *, const void *options), const void *options) {
+    dlr_file *file = new_file(ctx, path);
+    if (!file) return NULL;
     if (file->path && dlr_file_open_descriptor(ctx, file)) file->format = dlr_identify(ctx, file);
     if (file->format && file->format == format) {
         open_with(ctx, file, options);
@@ -37,9 +50,17 @@ dlr_file *dlr_file_open_as(dlr_context *ctx, const char *path, const dlr_format 
         file->format->open(ctx, file); /* which may tell better what the file is */
         if (format) dlr_file_fail(ctx, file, "is in the format %s, not %s", file->format->name, format->name);
     }
-    if (!dlr_error(ctx)) return file;
-    dlr_file_close(file);
-    return NULL;
+    return unless_failed(ctx, file);
+}
+
+dlr_file *dlr_file_open_bytes(dlr_context *ctx, const char *name, const void *bytes, size_t size) {
+    dlr_file *file = new_file(ctx, name);
+    if (!file) return NULL;
+    file->memory = bytes;
+    file->size = size;
+    file->format = &dlr_safetensors_format;
+    if (file->path) file->format->open(ctx, file);
+    return unless_failed(ctx, file);
 }
 
 dlr_file *dlr_file_open(dlr_context *ctx, const char *path) { return dlr_file_open_as(ctx, path, NULL, NULL, NULL); }

@@ -110,6 +110,7 @@ static void open_safetensors(dlr_context *ctx, dlr_file *file) {
     uint64_t length;
     json_t *header = dlr_file_read_at(ctx, file, 0, &length, sizeof length) ? read_header(ctx, file, length) : NULL;
     if (!header) return;
+    if (!json_is_object(header)) dlr_file_fail(ctx, file, "is damaged: its header is not a JSON object");
     const char *name;
     json_t *item;
     json_object_foreach(header, name, item) {

@@ -1,11 +1,14 @@
 /* Checks and sorts what is to be saved, and hands it to the format that the extension names. */
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
 
 #include "format.h"
+#include "messages.h"
 
 enum { MAX_NAME_BYTES = 4096 };
 
@@ -92,6 +95,19 @@ static void sort_metadata(dlr_context *ctx, dlr_contents *contents, const dlr_me
     }
 }
 
+/* Free the two arrays even on failure. */
+static dlr_contents sorted_contents(dlr_context *ctx, const char *const *names, dlr_tensor *const *tensors,
+                                    int64_t count, const dlr_metadata *metadata, int64_t metadata_count) {
+    dlr_contents contents = {.count = (size_t)count, .metadata_count = (size_t)metadata_count};
+    contents.tensors = dlr_allocated(ctx, "save", calloc(contents.count + 1, sizeof *contents.tensors));
+    contents.metadata = dlr_allocated(ctx, "save", calloc(contents.metadata_count + 1, sizeof *contents.metadata));
+    if (contents.tensors && contents.metadata) {
+        sort_tensors(ctx, &contents, names, tensors);
+        sort_metadata(ctx, &contents, metadata);
+    }
+    return contents;
+}
+
 static void write_contents(dlr_context *ctx, const dlr_format *format, const char *path, const dlr_contents *contents) {
     dlr_output output;
     if (dlr_output_open(ctx, &output, "save", path) != DLR_OK) return;
@@ -121,15 +137,34 @@ dlr_status dlr_save_tensors(dlr_context *ctx, const char *path, const char *cons
     if (dlr_error(ctx)) return dlr_error_status(ctx);
 
     const char *only_name = format->default_name ? format->default_name : "array";
-    dlr_contents contents = {.count = (size_t)count, .metadata_count = (size_t)metadata_count};
-    contents.tensors = dlr_allocated(ctx, "save", calloc(contents.count + 1, sizeof *contents.tensors));
-    contents.metadata = dlr_allocated(ctx, "save", calloc(contents.metadata_count + 1, sizeof *contents.metadata));
-    if (contents.tensors && contents.metadata) {
-        sort_tensors(ctx, &contents, names ? names : &only_name, tensors);
-        sort_metadata(ctx, &contents, metadata);
-        write_contents(ctx, format, path, &contents);
-    }
+    dlr_contents contents = sorted_contents(ctx, names ? names : &only_name, tensors, count, metadata, metadata_count);
+    if (!dlr_error(ctx)) write_contents(ctx, format, path, &contents);
     free(contents.tensors);
     free(contents.metadata);
     return dlr_error_status(ctx);
+}
+
+/* The formats write to descriptors, so this goes through a file in memory. */
+static dlr_tensor *encode(dlr_context *ctx, const dlr_contents *contents) {
+    dlr_output output = {.descriptor = memfd_create("dlrun", MFD_CLOEXEC)};
+    if (output.descriptor < 0) output.error = errno;
+    dlr_safetensors_format.write(ctx, &output, contents);
+    dlr_file file = {.path = "a message", .descriptor = output.descriptor};
+    if (output.error) dlr_fail_errno(ctx, "save", "write", file.path, output.error);
+    int64_t size = (int64_t)output.size;
+    dlr_tensor *bytes = dlr_empty_on_host(ctx, DLR_UINT8, &size, 1);
+    void *data = bytes ? dlr_borrow_data(ctx, bytes) : NULL;
+    if (data) dlr_file_read_at(ctx, &file, 0, data, (size_t)size);
+    dlr_output_discard(&output);
+    return dlr_error(ctx) ? NULL : bytes;
+}
+
+dlr_tensor *dlr_encode_tensors(dlr_context *ctx, const char *const *names, dlr_tensor *const *tensors, int64_t count,
+                               const dlr_metadata *metadata, int64_t metadata_count) {
+    dlr_contents contents = sorted_contents(ctx, names, tensors, count, metadata, metadata_count);
+    dlr_tensor *bytes = NULL;
+    if (!dlr_error(ctx) && dlr_scope_begin(ctx) == DLR_OK) bytes = dlr_scope_return(ctx, encode(ctx, &contents));
+    free(contents.tensors);
+    free(contents.metadata);
+    return bytes;
 }

@@ -109,6 +109,9 @@ function jobs.lacks(name)
   end
 end
 
+--- What this machine lacks for making network namespaces, if anything.
+function jobs.lacks_namespaces() return not succeeds(NAMESPACES[2]) and NAMESPACES[1] or nil end
+
 --- One of "dlrun", "mpirun", "srun", "salloc", "salloc without PMIx" and "hosts", with:
 ---   command(ranks, arguments)       its line of sh
 ---   shell(line, options)            process.shell, inside its cluster

@@ -40,6 +40,7 @@ local schedule = require("workloads.federated.schedule")
 ---@class federated.Client
 ---@field task federated.Task
 ---@field noise_seed integer a real site sets a secret one, since the server knows the experiment's
+---@field between_steps function? called after each local step; an error from it ends the training
 ---@field private optimizer dl.optim.Optimizer
 ---@field private reset fun(weights: dl.Tensor)
 ---@field private step fun(job: federated.Job, input: dl.Tensor, labels: dl.Tensor)
@@ -97,6 +98,7 @@ function Client:run_epochs(job, samples)
       group.lr = job.lr
       self.step(job, input, labels)
       job.steps, job.lr_sum = job.steps + 1, job.lr_sum + job.lr
+      if self.between_steps then self.between_steps() end
     end
   end
 end

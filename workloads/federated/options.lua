@@ -7,6 +7,7 @@ local experiments = require("workloads.federated.experiment")
 local log = require("workloads.federated.log")
 local models = require("workloads.federated.models")
 local report = require("workloads.federated.config.report")
+local site_options = require("workloads.federated.sites.options")
 
 local options = {}
 
@@ -31,6 +32,7 @@ options.FLAGS = {
   { "base", aliases = { "b" }, value_name = "DIR", help = "Goes before a configuration's data and result paths." },
   { "cpu", "bool", aliases = { "u" }, help = "The same as --device cpu." },
   { "download", "bool", aliases = { "d" }, help = "Fetch the data set if it is missing, and exit." },
+  unpack(site_options.FLAGS),
 }
 
 -- Without a file.
@@ -130,6 +132,7 @@ function options.settle(flags, given)
     experiment.data.data_path = under_base(experiment, experiment.data.data_path)
   end
   flags.out = flags.out or default_folder(experiment, flags.config)
+  site_options.settle(flags, given, experiment)
   return experiment, configuration
 end
 

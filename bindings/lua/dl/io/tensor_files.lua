@@ -6,6 +6,13 @@ local ffi = require("ffi")
 local handles = require("dl.io.handles")
 local native = require("dl.native")
 
+-- From io/messages.h.
+ffi.cdef([[
+  dlr_tensor *dlr_encode_tensors(dlr_context *ctx, const char *const *names, dlr_tensor *const *tensors,
+                                 int64_t count, const dlr_metadata *metadata, int64_t metadata_count);
+  dlr_file *dlr_file_open_bytes(dlr_context *ctx, const char *name, const void *bytes, size_t size);
+]])
+
 local C = native.io()
 local tensor_files = {}
 
@@ -224,6 +231,20 @@ local function metadata_array(metadata)
   return array, #keys
 end
 
+--- The strings that the array points to stay alive in `map`.
+---@param map table<string, dl.Tensor>
+---@return dl.Tensor[] tensors, ffi.cdata* names
+local function named_tensors(map)
+  local keys = sorted_keys(map, "a tensor's name")
+  local tensors, names = {}, ffi.new("const char *[?]", #keys + 1)
+  for index, key in ipairs(keys) do
+    local expected = "a tensor (dl.train.checkpoint.save stores numbers and nested tables too)"
+    tensors[index] = check.that(dl.is_tensor(map[key]), "save", ("'%s'"):format(key), expected, map[key])
+    names[index - 1] = key
+  end
+  return tensors, names
+end
+
 --- Saves in the format that the extension names: .npy, .npz, .safetensors, .h5, .hdf5 or .hdf.
 ---@param path string
 ---@param value dl.Tensor|table<string, dl.Tensor>
@@ -238,18 +259,40 @@ function tensor_files.save(path, value, options)
   end
   if not dl.is_tensor(value) then
     check.that(type(value) == "table", "save", "the value", "a tensor or a table of tensors by name", value)
-    local keys = sorted_keys(value, "a tensor's name")
-    tensors, names = {}, ffi.new("const char *[?]", #keys + 1)
-    for index, key in ipairs(keys) do
-      local expected = "a tensor (dl.train.checkpoint.save stores numbers and nested tables too)"
-      tensors[index] = check.that(dl.is_tensor(value[key]), "save", ("'%s'"):format(key), expected, value[key])
-      names[index - 1] = key
-    end
+    tensors, names = named_tensors(value)
   end
   local pointers, count = native.pointers(tensors)
   native.run(C.dlr_save_tensors, path, names, pointers, count, metadata_array(options.metadata or {}))
 end
+
+--- The bytes of a safetensors file.
+---@param map table<string, dl.Tensor>
+---@param metadata table<string, string>
+---@return string
+function tensor_files.encode(map, metadata)
+  local tensors, names = named_tensors(map)
+  local pointers, count = native.pointers(tensors)
+  local bytes = native.call(C.dlr_encode_tensors, names, pointers, count, metadata_array(metadata))
+  local buffer = ffi.new("char[?]", bytes:numel())
+  native.run(native.C.dlr_read, native.pointer(bytes), C.DLR_UINT8, buffer, bytes:numel())
+  return ffi.string(buffer, bytes:numel())
+end
+
+--- Reads bytes that must be safetensors, onto the host.
+---@param bytes string
+---@param name string what errors call them
+---@return table<string, dl.Tensor> tensors
+---@return table<string, string> metadata
+function tensor_files.decode(bytes, name)
+  local contents = native.on(native.device("cpu", "load"), with_file, "load", name, function(file)
+    return { read_all(name, file), metadata_of(file) }
+  end, function(ctx) return C.dlr_file_open_bytes(ctx, name, bytes, #bytes) end)
+  return contents[1], contents[2]
+end
+
 -- C holds bare pointers into the arguments. The interpreter keeps those alive; a compiled trace might not.
 jit.off(tensor_files.save)
+jit.off(tensor_files.encode)
+jit.off(tensor_files.decode)
 
 return tensor_files

@@ -6,11 +6,12 @@
 #define DLR_BAND_H
 
 #include "backend.h"
+#include "operands.h"
 
 /* How an instruction can be cut along dimension 0. */
 typedef struct dlr_cut {
     int64_t rows;
-    /* A bit for each operand, as dlr_any_operand() numbers them, that has those rows. Every part reads the other inputs
+    /* A bit for each operand, as operands.h numbers them, that has those rows. Every part reads the other inputs
      * whole, and the other outputs are made from all parts at the end. */
     unsigned by_row;
     int64_t least_rows;  /* parts should be a multiple of this */
@@ -26,6 +27,7 @@ typedef struct dlr_band_member {
     unsigned local;
     unsigned by_sample; /* the operands of which every member touches only the samples of its part */
     size_t scratch_at;  /* in the same room */
+    bool idle;          /* left out of this run, since a failure has left its inputs without values */
     _Atomic int64_t nanoseconds;
 
     /* Set by the back end. */
@@ -51,12 +53,5 @@ typedef struct dlr_band {
 
 /* The tasks that running this one runs. */
 static inline size_t dlr_task_count(const dlr_task *task) { return task->band ? task->band->count : 1; }
-
-/* An instruction's operands by number: the inputs, the outputs, the gate, the addend. */
-enum { DLR_ALL_OPERANDS = DLR_MAX_OPERANDS + 2 };
-
-static inline const dlr_view **dlr_any_operand(dlr_instr *instr, int k) {
-    return k < DLR_MAX_OPERANDS ? dlr_instr_operand(instr, k) : k == DLR_MAX_OPERANDS ? &instr->gate : &instr->addend;
-}
 
 #endif

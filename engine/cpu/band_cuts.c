@@ -1,5 +1,6 @@
 /* Which instructions may be in a band, and how large its parts are. Only shapes and the number of threads decide. */
 #include "cpu/bands.h"
+#include "profile/profile.h"
 
 enum {
     PART_BYTES =
@@ -9,18 +10,9 @@ enum {
     OUT = DLR_MAX_INPUTS,
 };
 
-static const dlr_view *operand(const dlr_instr *instr, int k) { return *dlr_any_operand((dlr_instr *)instr, k); }
-
 static const dlr_stages *stages_of(const dlr_instr *instr) { return ((const dlr_routine *)instr->routine)->stages; }
 
 static size_t padded(size_t bytes) { return (bytes + 63) / 64 * 64; }
-
-/* The elements from a view's first to its last, over the dimensions from `first` on. */
-static int64_t span_from(const dlr_view *view, int first) {
-    int64_t span = 1;
-    for (int d = first; d < view->ndim; d++) span += (view->shape[d] - 1) * view->stride[d];
-    return span;
-}
 
 /* ---- Instructions ---- */
 
@@ -50,9 +42,8 @@ static bool works_by_row(const dlr_instr *instr, bool pooled) {
 static bool cut_plain(const dlr_instr *instr, dlr_cut *cut) {
     const dlr_view *lead = instr->in[0] && instr->in[0]->ndim ? instr->in[0] : instr->out[0];
     cut->rows = lead->ndim ? lead->shape[0] : 1;
-    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
-        const dlr_view *view = operand(instr, k);
-        if (!view || !view->ndim || view->shape[0] == 1) continue;
+    DLR_EACH_VIEW (view, k, instr) {
+        if (!view->ndim || view->shape[0] == 1) continue;
         if (view->shape[0] != cut->rows) return false;
         cut->by_row |= 1u << k;
     }
@@ -63,30 +54,22 @@ static bool cut_plain(const dlr_instr *instr, dlr_cut *cut) {
     /* Each part's results go to a table, which must be small beside the part. */
     int64_t values = dlr_view_numel(instr->out[0]);
     for (int k = 0; k < 2 && instr->out[k]; k++)
-        if (instr->out[k]->dtype != DLR_FLOAT32 || span_from(instr->out[k], 0) != values) return false;
+        if (instr->out[k]->dtype != DLR_FLOAT32 || dlr_span_from(instr->out[k], 0) != values) return false;
     cut->least_rows = dlr_ceil_div(16 * values, dlr_max64(dlr_view_numel(lead) / cut->rows, 1));
     return !instr->epilogue && dlr_view_numel(lead) > 0;
 }
 
-static double product_cycles(const dlr_instr *instr) {
-    enum { MULTIPLY_ADDS_PER_CYCLE = 16 };
-    bool gradient = instr->kernel == DLR_KERNEL_CONV_WEIGHT;
-    const dlr_view *weight = gradient ? instr->out[0] : instr->in[1];
-    const dlr_view *y = gradient ? instr->in[1] : instr->kernel == DLR_KERNEL_CONV_DATA ? instr->in[0] : instr->out[0];
-    int64_t terms = instr->kernel == DLR_KERNEL_MATMUL ? weight->shape[weight->ndim - 2]
-                                                       : dlr_view_numel(weight) / weight->shape[0];
-    return (double)dlr_view_numel(y) * (double)terms / MULTIPLY_ADDS_PER_CYCLE;
-}
-
 static bool cut_product(const dlr_instr *instr, int threads, dlr_cut *cut) {
+    enum { FLOPS_PER_CYCLE = 32 };
     cut->rows = instr->in[0]->shape[0];
     cut->by_row = 1u | 1u << (instr->kernel == DLR_KERNEL_CONV_WEIGHT ? 1 : OUT);
-    for (int k = DLR_MAX_OPERANDS; k < DLR_ALL_OPERANDS; k++) cut->by_row |= (unsigned)(operand(instr, k) != NULL) << k;
+    for (int k = DLR_MAX_OPERANDS; k < DLR_ALL_OPERANDS; k++)
+        cut->by_row |= (unsigned)(dlr_view_at(instr, k) != NULL) << k;
     dlr_stage_needs needs = {0};
     if (cut->rows < 2 || !stages_of(instr)->run || !stages_of(instr)->needs(instr, 1, &needs)) return false;
     cut->least_rows = dlr_max64(needs.samples, 1);
     cut->weight_bytes = needs.shared_bytes + needs.sums_bytes + 1;
-    cut->cycles = product_cycles(instr);
+    cut->cycles = dlr_count_flops(instr) / FLOPS_PER_CYCLE;
     /* One thread packs the weight or writes its gradient, where the whole routine would share that out. */
     return threads == 1 || (double)cut->weight_bytes / 4 <= 8000 + 0.05 * cut->cycles / threads;
 }
@@ -97,11 +80,9 @@ bool dlr_cpu_cut(void *state, const dlr_instr *instr, dlr_cut *cut) {
     int threads = dlr_cpu_threads(state);
     if (!(stages_of(instr) ? cut_product(instr, threads, cut) : cut_plain(instr, cut))) return false;
     int64_t row_bytes = 1;
-    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
-        if (!(cut->by_row >> k & 1)) continue;
-        const dlr_view *view = operand(instr, k);
-        if (view->stride[0] == 0) continue;
-        if (view->stride[0] < span_from(view, 1)) return false;
+    DLR_EACH_VIEW (view, k, instr) {
+        if (!(cut->by_row >> k & 1) || view->stride[0] == 0) continue;
+        if (view->stride[0] < dlr_span_from(view, 1)) return false;
         row_bytes +=
             dlr_min64(dlr_view_numel(view) / cut->rows, view->stride[0]) * (int64_t)dlr_element_bytes(view->dtype);
     }

@@ -45,7 +45,7 @@ static void begin_member(void *argument, int64_t m, int thread) {
     (void)thread;
     const band_run *run = argument;
     const dlr_band_member *member = &run->band->members[m];
-    if (!member->staged || !stages_of(run, (size_t)m)->begin) return;
+    if (member->idle || !member->staged || !stages_of(run, (size_t)m)->begin) return;
     turn own = begin_turn(run, (size_t)m);
     stages_of(run, (size_t)m)->begin(run->tasks[m].instr, run->shared + member->packed_at);
     end_turn(run, (size_t)m, own);
@@ -83,6 +83,7 @@ static void run_share(void *argument, int64_t share, int thread) {
     int64_t first = band->parts * share / band->shares, end = band->parts * (share + 1) / band->shares;
     for (int64_t number = first; number < end; number++) {
         for (size_t m = 0; m < band->count; m++) {
+            if (band->members[m].idle) continue;
             turn own = begin_turn(run, m);
             if (number == first && band->members[m].staged)
                 memset(sums_of(run, m, share), 0, band->members[m].sums_bytes);
@@ -136,7 +137,7 @@ static void end_member(void *argument, int64_t m, int thread) {
     (void)thread;
     const band_run *run = argument;
     const dlr_band_member *member = &run->band->members[m];
-    if (!member->sums_bytes) return;
+    if (member->idle || !member->sums_bytes) return;
     turn own = begin_turn(run, (size_t)m);
     if (member->staged)
         stages_of(run, (size_t)m)
@@ -155,7 +156,7 @@ void dlr_cpu_run_band(const dlr_task *tasks, dlr_cpu_job *job, dlr_pool *alone) 
     dlr_parallel(job->pool, band->shares, run_share, &run);
     for (; run.adding < band->count && band->shares > 1; run.adding++) {
         const dlr_band_member *member = &band->members[run.adding];
-        int64_t floats = member->staged ? (int64_t)(member->sums_bytes / sizeof(float)) : 0;
+        int64_t floats = member->staged && !member->idle ? (int64_t)(member->sums_bytes / sizeof(float)) : 0;
         dlr_parallel(pool, dlr_ceil_div(floats, FLOATS_PER_TASK), add_shares, &run);
     }
     dlr_parallel(pool, (int64_t)band->count, end_member, &run);

@@ -77,14 +77,6 @@ void dlr_cuda_put(dlr_cuda_job *job, void *device, const void *host, size_t byte
 
 /* ---- tasks.c ---- */
 
-/* An instruction's operands here: the inputs, the outputs, the gate, the addend. */
-enum { DLR_CUDA_OPERANDS = DLR_MAX_OPERANDS + 2 };
-
-static inline const dlr_view **dlr_cuda_operand(const dlr_instr *instr, int k) {
-    dlr_instr *own = (dlr_instr *)instr;
-    return k < DLR_MAX_OPERANDS ? dlr_instr_operand(own, k) : k == DLR_MAX_OPERANDS ? &own->gate : &own->addend;
-}
-
 dlr_status dlr_cuda_prepare(void *state, dlr_instr *instr, char *message);
 dlr_status dlr_cuda_run(void *state, const dlr_task *task, char *message);
 /* The scratch that an instruction needs, if the operands whose bits are in `handles` come as handles. */

@@ -5,6 +5,7 @@
  * is. What has changed is live: it goes in a table in device memory, which is refreshed before each launch, and kernels
  * get its place there. If something captured changes later, it becomes live too and the graph is captured again. */
 #include "cuda/gpu.h"
+#include "operands.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,8 @@ enum { MOVE_WINDOW = 256 };
 enum { NUMBER_WORDS = sizeof(dlr_numbers) / sizeof(uint64_t) };
 
 typedef struct watched {
-    void *address[DLR_CUDA_OPERANDS];
-    uint64_t moved_at[DLR_CUDA_OPERANDS]; /* the run, or 0 */
+    void *address[DLR_ALL_OPERANDS];
+    uint64_t moved_at[DLR_ALL_OPERANDS]; /* the run, or 0 */
     dlr_numbers numbers;
     unsigned live; /* a bit for each operand */
     bool live_numbers;
@@ -56,8 +57,8 @@ static bool watch(stretch *s, const dlr_task *tasks, size_t count) {
     for (size_t t = 0; t < count; t++) {
         const dlr_instr *instr = tasks[t].instr;
         watched *w = &s->tasks[t];
-        for (int k = 0; k < DLR_CUDA_OPERANDS; k++) {
-            const dlr_view *view = *dlr_cuda_operand(instr, k);
+        for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
+            const dlr_view *view = dlr_view_at(instr, k);
             if (!view || view->data == w->address[k]) continue;
             w->address[k] = view->data;
             if (anew || w->live >> k & 1) continue;
@@ -116,16 +117,16 @@ static bool reserve(dlr_cuda_gpu *gpu, stretch *s, const dlr_task *tasks, size_t
 /* A task as the graph sees it. */
 typedef struct captured {
     dlr_instr instr;
-    dlr_view views[DLR_CUDA_OPERANDS];
+    dlr_view views[DLR_ALL_OPERANDS];
 } captured;
 
 /* Returns the table's next word. */
 static uint64_t *give_handles(captured *c, dlr_cuda_numbers *numbers, const watched *w, uint64_t *word) {
-    for (int k = 0; k < DLR_CUDA_OPERANDS; k++) {
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
         if (!(w->live >> k & 1)) continue;
-        c->views[k] = **dlr_cuda_operand(&c->instr, k);
+        c->views[k] = *dlr_view_at(&c->instr, k);
         c->views[k].data = (void *)((uintptr_t)word++ | DLR_CUDA_HANDLE); /* NOLINT(performance-no-int-to-ptr) */
-        *dlr_cuda_operand(&c->instr, k) = &c->views[k];
+        *dlr_any_operand(&c->instr, k) = &c->views[k];
     }
     /* A routine that read these on the host would be right for one run only; NaN makes it wrong at once. */
     memset(&c->instr.numbers, 0xff, sizeof c->instr.numbers);

@@ -1,6 +1,7 @@
 /* From instructions to routines, and from tasks to queued work. */
 #include "cuda/gpu.h"
 #include "cuda_routine_tables.h"
+#include "operands.h"
 
 #define DECLARE(name) extern const dlr_cuda_routine dlr_cuda_routines_##name[];
 #define LIST(name) dlr_cuda_routines_##name,
@@ -28,28 +29,28 @@ dlr_status dlr_cuda_prepare(void *state, dlr_instr *instr, char *message) {
 /* ---- Operands that a library cannot take where they are ---- */
 
 static bool needs_copy(const dlr_instr *instr, int k, unsigned handles) {
-    const dlr_view *view = instr->flags >> k & 1 ? *dlr_cuda_operand(instr, k) : NULL;
+    const dlr_view *view = instr->flags >> k & 1 ? dlr_view_at(instr, k) : NULL;
     return view && (handles >> k & 1 || (uintptr_t)view->data & (DLR_CUDA_HANDLE | (DLR_CUDA_LIBRARY_ALIGNMENT - 1)));
 }
 
 size_t dlr_cuda_scratch_for(const dlr_instr *instr, unsigned handles) {
     size_t bytes = 0;
-    for (int k = 0; instr->flags && k < DLR_CUDA_OPERANDS; k++)
-        if (needs_copy(instr, k, handles)) bytes += dlr_span_bytes(*dlr_cuda_operand(instr, k));
+    for (int k = 0; instr->flags && k < DLR_ALL_OPERANDS; k++)
+        if (needs_copy(instr, k, handles)) bytes += dlr_span_bytes(dlr_view_at(instr, k));
     return bytes;
 }
 
 static void run_on_copies(const dlr_cuda_gpu *gpu, dlr_cuda_job *job, const dlr_instr *instr) {
     dlr_instr moved = *instr;
-    dlr_view views[DLR_CUDA_OPERANDS], spans[DLR_CUDA_OPERANDS], copies[DLR_CUDA_OPERANDS];
+    dlr_view views[DLR_ALL_OPERANDS], spans[DLR_ALL_OPERANDS], copies[DLR_ALL_OPERANDS];
     unsigned written = 0;
     char *room = gpu->scratch;
-    for (int k = 0; k < DLR_CUDA_OPERANDS; k++) {
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
         if (!needs_copy(instr, k, 0)) continue;
-        views[k] = **dlr_cuda_operand(instr, k);
+        views[k] = *dlr_view_at(instr, k);
         copies[k] = spans[k] = (dlr_view){views[k].data, views[k].dtype, 1, {dlr_view_span(&views[k])}, {1}};
         views[k].data = copies[k].data = room;
-        *dlr_cuda_operand(&moved, k) = &views[k];
+        *dlr_any_operand(&moved, k) = &views[k];
         room += dlr_span_bytes(&spans[k]);
         if (spans[k].shape[0] == 0) continue;
         bool is_output = k >= DLR_MAX_INPUTS && k < DLR_MAX_OPERANDS;
@@ -58,7 +59,7 @@ static void run_on_copies(const dlr_cuda_gpu *gpu, dlr_cuda_job *job, const dlr_
         if (!is_output || spans[k].shape[0] != dlr_view_numel(&views[k])) dlr_cuda_copy(job, &copies[k], &spans[k]);
     }
     if (job->status == DLR_OK) ((const dlr_cuda_routine *)instr->routine)->run(job, &moved, instr->detail);
-    for (int k = 0; k < DLR_CUDA_OPERANDS; k++)
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++)
         if (written >> k & 1) dlr_cuda_copy(job, &spans[k], &copies[k]);
 }
 

@@ -4,8 +4,8 @@
 #include "plan/sweep.h"
 
 static dlr_plan_slot *temporary(dlr_plan *plan, const dlr_instr *instr, int k) {
-    const dlr_view *view = dlr_plan_view(instr, k);
-    dlr_plan_slot *slot = view ? &plan->slots[dlr_slot_of(view)] : NULL;
+    const dlr_view *view = dlr_view_at(instr, k);
+    dlr_plan_slot *slot = view ? dlr_slot_for(plan, view) : NULL;
     return slot && slot->kind == DLR_SLOT_TEMPORARY ? slot : NULL;
 }
 
@@ -16,9 +16,8 @@ static bool may_overwrite(const dlr_plan *plan, const dlr_instr *instr, const dl
                                                            [DLR_KERNEL_CHAIN] = ALL,
                                                            [DLR_KERNEL_NORMALIZE] = 1,
                                                            [DLR_KERNEL_NORMALIZE_GRAD] = 1 | 1 << 3};
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(instr, k);
-        if (!view || dlr_slot_for(plan, view) != slot) continue;
+    DLR_EACH_VIEW (view, k, instr) {
+        if (dlr_slot_for(plan, view) != slot) continue;
         if (!(inputs[instr->kernel] >> k & 1) || !dlr_in_step(view, instr->out[0])) return false;
     }
     return dlr_is_whole(plan, instr->out[0]);
@@ -31,7 +30,7 @@ static dlr_plan_slot *find_donor(dlr_plan *plan, size_t first, size_t i, const d
     const dlr_band *band = plan->instrs[first].band;
     if (band && !(band->members[i - first].by_sample >> DLR_MAX_INPUTS & 1)) return NULL;
     for (size_t j = i + 1; j-- > first && i - j < REACH;) {
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
+        for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
             dlr_plan_slot *slot = temporary(plan, &plan->instrs[j].instr, k);
             if (!slot || slot->used_until != j + 1 || slot->passed_on || slot == heir) continue;
             if (slot->bytes != heir->bytes || slot->local) continue;
@@ -44,7 +43,7 @@ static dlr_plan_slot *find_donor(dlr_plan *plan, size_t first, size_t i, const d
 
 /* Places the temporaries that instruction `i` is the first to use: those that are `local` to a band, or the others. */
 static void take_operands(dlr_plan *plan, dlr_gaps *gaps, size_t first, size_t i, bool local) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
         dlr_plan_slot *slot = temporary(plan, &plan->instrs[i].instr, k);
         if (!slot || slot->local != local || slot->first != i) continue;
         dlr_plan_slot *donor = k == DLR_MAX_INPUTS && !local ? find_donor(plan, first, i, slot) : NULL;
@@ -55,7 +54,7 @@ static void take_operands(dlr_plan *plan, dlr_gaps *gaps, size_t first, size_t i
 }
 
 static void give_operands(dlr_plan *plan, dlr_gaps *gaps, size_t i, bool local) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
+    for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
         dlr_plan_slot *slot = temporary(plan, &plan->instrs[i].instr, k);
         if (slot && slot->local == local && --slot->uses == 0 && !slot->passed_on)
             dlr_gaps_give(gaps, slot->at, slot->bytes);

@@ -33,10 +33,6 @@ typedef struct former {
     bool effect_waits;
 } former;
 
-#define EACH_VIEW(view, k, instr) \
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) \
-        for (const dlr_view *view = dlr_plan_view(instr, k); view; view = NULL)
-
 static usage *usage_of(const former *f, usage *table, const dlr_view *view) {
     usage *use = &table[dlr_slot_of(view)];
     if (use->band != f->number) *use = (usage){.band = f->number};
@@ -44,7 +40,7 @@ static usage *usage_of(const former *f, usage *table, const dlr_view *view) {
 }
 
 static bool depends_on(const former *f, usage *table, const dlr_instr *instr) {
-    EACH_VIEW(view, k, instr) {
+    DLR_EACH_VIEW (view, k, instr) {
         const usage *use = usage_of(f, table, view);
         if (use->written || (use->count && dlr_is_output(k))) return true;
     }
@@ -53,16 +49,13 @@ static bool depends_on(const former *f, usage *table, const dlr_instr *instr) {
 
 /* Failures and writes to what existed before the step keep their order, which decides what a failure leaves. */
 static bool has_effect(const dlr_plan *plan, const dlr_instr *instr) {
-    EACH_VIEW(view, k, instr) {
-        if (dlr_is_output(k) && plan->slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL) return true;
-    }
-    return dlr_plan_may_fail(instr);
+    return dlr_plan_updates_state(plan, instr) || dlr_plan_may_fail(instr);
 }
 
 /* Whether a part's view stays within that part's share of the slot. The back end cuts only rows that do not overlap,
  * so this holds at any offset. */
 static bool keeps_to_samples(const dlr_plan *plan, const dlr_cut *cut, const dlr_view *view, int k) {
-    const dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
+    const dlr_plan_slot *slot = dlr_slot_for(plan, view);
     return (cut->by_row >> k & 1) && slot->kind != DLR_SLOT_EXTERNAL &&
            (size_t)(view->stride[0] * cut->rows) * dlr_element_bytes(view->dtype) == slot->bytes;
 }
@@ -70,10 +63,10 @@ static bool keeps_to_samples(const dlr_plan *plan, const dlr_cut *cut, const dlr
 static bool can_cut(const dlr_plan *plan, const dlr_instr *instr, dlr_cut *cut) {
     if (has_effect(plan, instr) || !plan->device->backend->cut(plan->device->state, instr, cut)) return false;
     for (int k = DLR_MAX_INPUTS; k < DLR_MAX_OPERANDS; k++) {
-        const dlr_view *output = dlr_plan_view(instr, k);
+        const dlr_view *output = dlr_view_at(instr, k);
         if (!output) continue;
         if ((cut->by_row >> k & 1) && !keeps_to_samples(plan, cut, output, k)) return false;
-        EACH_VIEW(view, other, instr) {
+        DLR_EACH_VIEW (view, other, instr) {
             if (other != k && dlr_slot_of(view) == dlr_slot_of(output) && !keeps_to_samples(plan, cut, view, other))
                 return false;
         }
@@ -94,7 +87,7 @@ static bool can_join(const former *f, const dlr_instr *instr, const dlr_cut *cut
     if (!f->member_count || f->member_count == MAX_MEMBERS || cut->rows % f->samples != 0) return false;
     if (f->weight_bytes + cut->weight_bytes > MAX_WEIGHT_BYTES) return false;
     if (dlr_max64(f->least, least_samples(f, cut)) > dlr_min64(f->tolerated, tolerated_samples(f, cut))) return false;
-    EACH_VIEW(view, k, instr) {
+    DLR_EACH_VIEW (view, k, instr) {
         const usage *use = usage_of(f, f->by_members, view);
         bool clashes = use->written || (use->count && dlr_is_output(k));
         if (clashes && (use->across || !keeps_to_samples(f->plan, cut, view, k))) return false;
@@ -109,7 +102,7 @@ static void join(former *f, size_t i, const dlr_cut *cut) {
     f->least = dlr_max64(f->least, least_samples(f, cut));
     f->tolerated = dlr_min64(f->tolerated, tolerated_samples(f, cut));
     f->weight_bytes += cut->weight_bytes;
-    EACH_VIEW(view, k, &f->plan->instrs[i].instr) {
+    DLR_EACH_VIEW (view, k, &f->plan->instrs[i].instr) {
         usage *use = usage_of(f, f->by_members, view);
         use->count++;
         use->written |= dlr_is_output(k);
@@ -121,7 +114,7 @@ static void make_wait(former *f, size_t i) {
     const dlr_instr *instr = &f->plan->instrs[i].instr;
     f->waiting[f->waiting_count++] = i;
     f->effect_waits |= has_effect(f->plan, instr);
-    EACH_VIEW(view, k, instr) {
+    DLR_EACH_VIEW (view, k, instr) {
         usage *use = usage_of(f, f->by_waiting, view);
         use->count++;
         use->written |= dlr_is_output(k);
@@ -131,9 +124,9 @@ static void make_wait(former *f, size_t i) {
 /* Temporaries that only the members use shrink to one part. */
 static void find_locals(const former *f, dlr_band *band) {
     for (size_t m = 0; m < band->count; m++) {
-        EACH_VIEW(view, k, &f->plan->instrs[f->members[m]].instr) {
+        DLR_EACH_VIEW (view, k, &f->plan->instrs[f->members[m]].instr) {
             const usage *use = usage_of(f, f->by_members, view);
-            dlr_plan_slot *slot = &f->plan->slots[dlr_slot_of(view)];
+            dlr_plan_slot *slot = dlr_slot_for(f->plan, view);
             band->members[m].by_sample |= (unsigned)!use->across << k;
             if (slot->kind != DLR_SLOT_TEMPORARY || use->across || use->count != slot->uses) continue;
             if (!slot->local) slot->bytes = slot->bytes / (size_t)band->samples * (size_t)band->part;

@@ -33,10 +33,9 @@ static void decode(dlr_plan *plan, dlr_plan_operand *operands) {
 void dlr_plan_trace(dlr_plan *plan) {
     for (size_t s = 0; s < plan->slot_count; s++) plan->slots[s].uses = plan->slots[s].written_until = 0;
     for (size_t i = 0; i < plan->instr_count; i++) {
-        for (int k = 0; k < DLR_PLAN_OPERANDS && !plan->instrs[i].dropped; k++) {
-            const dlr_view *view = dlr_plan_view(&plan->instrs[i].instr, k);
-            if (!view) continue;
-            dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
+        if (plan->instrs[i].dropped) continue;
+        DLR_EACH_VIEW (view, k, &plan->instrs[i].instr) {
+            dlr_plan_slot *slot = dlr_slot_for(plan, view);
             if (!slot->uses++) slot->first = i;
             slot->used_until = i + 1;
             if (dlr_is_output(k)) slot->written_until = i + 1;
@@ -51,11 +50,9 @@ void dlr_plan_drop_unused(dlr_plan *plan) {
     for (size_t i = plan->instr_count; i-- > 0;) {
         const dlr_instr *instr = &plan->instrs[i].instr;
         bool needed = instr->kernel == DLR_KERNEL_ACTION;
-        for (int k = 0; k < DLR_MAX_OUTPUTS; k++)
-            needed |= instr->out[k] && plan->slots[dlr_slot_of(instr->out[k])].uses;
+        for (int k = 0; k < DLR_MAX_OUTPUTS; k++) needed |= instr->out[k] && dlr_slot_for(plan, instr->out[k])->uses;
         plan->instrs[i].dropped = !needed;
-        for (int k = 0; k < DLR_PLAN_OPERANDS && needed; k++)
-            if (dlr_plan_view(instr, k)) plan->slots[dlr_slot_of(dlr_plan_view(instr, k))].uses++;
+        DLR_EACH_VIEW (view, k, instr) dlr_slot_for(plan, view)->uses += needed;
     }
 }
 
@@ -67,10 +64,8 @@ static bool prepare_all(dlr_context *ctx, dlr_plan *plan) {
 
 /* Whether `instr` neither writes what the group uses nor uses what it writes. */
 static bool is_apart(const dlr_plan *plan, const dlr_instr *instr, size_t group) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(instr, k);
-        if (!view) continue;
-        const dlr_plan_slot *slot = &plan->slots[dlr_slot_of(view)];
+    DLR_EACH_VIEW (view, k, instr) {
+        const dlr_plan_slot *slot = dlr_slot_for(plan, view);
         if (slot->group == group && (slot->group_writes || dlr_is_output(k))) return false;
         /* The arena may have given it the bytes of a temporary that the group has just read. */
         if (dlr_is_output(k) && slot->kind == DLR_SLOT_TEMPORARY) return false;
@@ -91,9 +86,8 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
         task->band = plan->instrs[i].band;
         task->joins = group && task[-1].instr->kernel == instr->kernel && is_apart(plan, instr, group);
         group += !task->joins;
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            if (!dlr_plan_view(instr, k)) continue;
-            dlr_plan_slot *slot = &plan->slots[dlr_slot_of(dlr_plan_view(instr, k))];
+        DLR_EACH_VIEW (view, k, instr) {
+            dlr_plan_slot *slot = dlr_slot_for(plan, view);
             slot->group_writes = (slot->group == group && slot->group_writes) || dlr_is_output(k);
             slot->group = group;
         }

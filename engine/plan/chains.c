@@ -15,6 +15,7 @@ typedef struct draft {
     const dlr_view *written[DLR_MAX_LINKS]; /* by each link, unless a later one overwrites it */
     dlr_plan_number numbers[DLR_MAX_NUMS];
     int member_count, input_count, output_count, number_count;
+    dlr_risks risks;
 } draft;
 
 typedef struct slot_state {
@@ -52,9 +53,7 @@ static bool walk_alike(const dlr_view *first, const dlr_view *second) {
 
 /* Offsets change between replays, but a view that reaches both ends of its slot can only start at 0. */
 static bool spans_slot(const dlr_plan *plan, const dlr_view *view) {
-    int64_t span = 1;
-    for (int d = 0; d < view->ndim; d++) span += (view->shape[d] - 1) * view->stride[d];
-    return (size_t)span * dlr_element_bytes(view->dtype) == dlr_slot_for(plan, view)->bytes;
+    return (size_t)dlr_span_from(view, 0) * dlr_element_bytes(view->dtype) == dlr_slot_for(plan, view)->bytes;
 }
 
 static bool share_slot(const dlr_view *a, const dlr_view *b) { return a && b && dlr_slot_of(a) == dlr_slot_of(b); }
@@ -138,10 +137,16 @@ static bool add_epilogue(const dlr_plan *plan, draft *d, const dlr_instr *instr)
     return dlr_is_float(dtype) && add_link(d, link, sources);
 }
 
+static bool add_risks(draft *d, dlr_risks risks) {
+    d->risks.fatal |= risks.fatal;
+    d->risks.survived |= risks.survived;
+    return !(d->risks.fatal & d->risks.survived);
+}
+
 /* After returning false, the draft is spoilt. */
 static bool add_member(const dlr_plan *plan, draft *d, size_t at) {
     const dlr_instr *instr = &plan->instrs[at].instr;
-    if (!may_write(plan, d, instr->out[0])) return false;
+    if (!may_write(plan, d, instr->out[0]) || !add_risks(d, plan->instrs[at].risks)) return false;
     dlr_link link = link_for(instr);
     int sources[DLR_LINK_SOURCES] = {0};
     for (int k = 0; k < dlr_link_arity(link); k++)
@@ -238,9 +243,8 @@ static void open_chain(gathering *g, const draft *d) {
 /* The open chains that must run before an instruction. */
 static unsigned predecessors(const gathering *g, const dlr_instr *instr) {
     unsigned chains = 0;
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(instr, k);
-        if (view) chains |= dlr_is_output(k) ? g->slots[dlr_slot_of(view)].users : g->slots[dlr_slot_of(view)].writers;
+    DLR_EACH_VIEW (view, k, instr) {
+        chains |= dlr_is_output(k) ? g->slots[dlr_slot_of(view)].users : g->slots[dlr_slot_of(view)].writers;
     }
     return chains;
 }
@@ -295,6 +299,7 @@ void dlr_plan_gather_chains(dlr_plan *plan) {
     gathering g = {.plan = plan, .slots = dlr_sweep_notes(plan, sizeof *g.slots)};
     if (!g.slots) return;
     dlr_plan_trace(plan);
+    dlr_plan_assess_risks(plan);
     for (size_t at = 0; at < plan->instr_count; at++) visit(&g, at);
     close_chains(&g, g.open);
     free(g.slots);

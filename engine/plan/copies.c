@@ -26,8 +26,8 @@ void dlr_plan_rename(dlr_plan *plan) {
         plan->instrs[at].dropped = only_renames(plan, instr);
         dlr_sweep_past(plan, at);
         if (plan->instrs[at].dropped) names[dlr_slot_of(instr->out[0])] = names[dlr_slot_of(instr->in[0])];
-        for (int k = 0; k < DLR_PLAN_OPERANDS && !plan->instrs[at].dropped; k++) {
-            const dlr_view **operand = dlr_plan_operand_of(instr, k);
+        for (int k = 0; k < DLR_ALL_OPERANDS && !plan->instrs[at].dropped; k++) {
+            const dlr_view **operand = dlr_any_operand(instr, k);
             if (*operand) dlr_move_operand(plan, operand, names[dlr_slot_of(*operand)]);
         }
     }
@@ -43,13 +43,36 @@ typedef struct lodging {
 
 static bool is_part(const dlr_instr *instr) { return instr->kernel == DLR_KERNEL_COPY && instr->attr[0]; }
 
+/* The other kernels may count on the layout that their op gave to an operand, as a recurrent layer's do. */
+static bool takes_any_strides(const dlr_instr *instr) {
+    switch (instr->kernel) {
+    case DLR_KERNEL_COPY:
+    case DLR_KERNEL_POINTWISE:
+    case DLR_KERNEL_REDUCE:
+    case DLR_KERNEL_GATHER:
+    case DLR_KERNEL_MATMUL:
+    case DLR_KERNEL_CONV:
+    case DLR_KERNEL_CONV_DATA:
+    case DLR_KERNEL_CONV_WEIGHT:
+    case DLR_KERNEL_MOMENTS:
+    case DLR_KERNEL_NORMALIZE:
+    case DLR_KERNEL_NORMALIZE_SUMS:
+    case DLR_KERNEL_NORMALIZE_GRAD:
+    case DLR_KERNEL_MAX_POOL:
+    case DLR_KERNEL_MAX_POOL_GRAD:
+    case DLR_KERNEL_RESAMPLE:
+    case DLR_KERNEL_RESAMPLE_GRAD:
+    case DLR_KERNEL_SOFTMAX:
+    case DLR_KERNEL_SOFTMAX_GRAD: return true;
+    default: return false;
+    }
+}
+
 static void survey(const dlr_plan *plan, const dlr_instr *instr, lodging *lodgings) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(instr, k);
-        if (!view) continue;
+    DLR_EACH_VIEW (view, k, instr) {
         lodging *l = &lodgings[dlr_slot_of(view)];
         bool writes = dlr_is_output(k);
-        l->stays |= instr->kernel == DLR_KERNEL_ACTION || k >= DLR_MAX_OPERANDS || writes == (l->made != NULL) ||
+        l->stays |= !takes_any_strides(instr) || k >= DLR_MAX_OPERANDS || writes == (l->made != NULL) ||
                     (writes && (instr->gate || instr->addend || instr->out[1]));
         if (!l->made) l->made = view;
         l->stays |= !dlr_in_step(view, l->made) || !dlr_is_whole(plan, view);
@@ -80,11 +103,13 @@ void dlr_plan_join(dlr_plan *plan) {
     if (plan->device->backend->run_all) return; /* a GPU's libraries want dense operands */
     lodging *lodgings = dlr_sweep_notes(plan, sizeof *lodgings);
     if (!lodgings) return;
+    dlr_plan_assess_risks(plan);
     dlr_plan_instr *const end = plan->instrs + plan->instr_count;
     for (dlr_plan_instr *step = plan->instrs; step < end; step++) survey(plan, &step->instr, lodgings);
     for (dlr_plan_instr *step = plan->instrs; step < end; step++) {
         const dlr_view *source = step->instr.in[0], *part = step->instr.out[0];
         if (!is_part(&step->instr) || !copies_temporary(plan, &step->instr) || !keeps_runs(source, part)) continue;
+        if (dlr_slot_for(plan, part)->risks.fatal & dlr_slot_for(plan, source)->risks.survived) continue;
         lodging *l = &lodgings[dlr_slot_of(source)];
         if (!l->stays && !l->home && l->overwritten && !lodgings[dlr_slot_of(part)].overwritten) l->home = part;
     }
@@ -92,8 +117,7 @@ void dlr_plan_join(dlr_plan *plan) {
         bool changed = false;
         dlr_instr moved = lodged(step->instr, lodgings, &changed);
         if (!changed || dlr_routine_for(plan, moved) == dlr_routine_for(plan, step->instr)) continue;
-        for (int k = 0; k < DLR_MAX_OPERANDS; k++)
-            if (dlr_plan_view(&step->instr, k)) lodgings[dlr_slot_of(dlr_plan_view(&step->instr, k))].home = NULL;
+        DLR_EACH_VIEW (view, k, &step->instr) lodgings[dlr_slot_of(view)].home = NULL;
     }
     for (dlr_plan_instr *step = plan->instrs; step < end; step++) {
         bool changed = false;

@@ -39,11 +39,11 @@ static int channel_dimension(const dlr_instr *norm) {
     return found;
 }
 
-/* Scaling the weight must cost less than scaling the result, or be done only once. */
+/* Scaling the weight must cost less than scaling the result, or be done only once. No kernel takes an empty result. */
 static bool pays(const dlr_plan *plan, const dlr_instr *product) {
     bool keepable = plan->device->backend->pack && dlr_slot_for(plan, product->in[WEIGHT])->kind == DLR_SLOT_EXTERNAL;
     int64_t values = dlr_view_numel(product->in[WEIGHT]);
-    return values <= dlr_view_numel(product->out[0]) || (keepable && values <= LARGEST_KEPT_WEIGHT);
+    return values > 0 && (values <= dlr_view_numel(product->out[0]) || (keepable && values <= LARGEST_KEPT_WEIGHT));
 }
 
 typedef struct folder {

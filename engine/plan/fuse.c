@@ -15,8 +15,7 @@ static const rule adds[] = {{DLR_FUNCTION_ADD, DLR_THEN_ADD, 0, 1}, {DLR_FUNCTIO
 
 static int count_uses(const dlr_instr *instr, size_t slot) {
     int count = 0;
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++)
-        count += dlr_plan_view(instr, k) && dlr_slot_of(dlr_plan_view(instr, k)) == slot;
+    DLR_EACH_VIEW (view, k, instr) count += dlr_slot_of(view) == slot;
     return count;
 }
 
@@ -76,8 +75,7 @@ static bool try_rule(dlr_plan *plan, size_t at, const rule *r) {
 
     if (moves) {
         dlr_sweep_past(plan, at);
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++)
-            if (dlr_plan_view(&fused.instr, k)) dlr_slot_for(plan, dlr_plan_view(&fused.instr, k))->used_until = at + 1;
+        DLR_EACH_VIEW (view, k, &fused.instr) dlr_slot_for(plan, view)->used_until = at + 1;
         producer->dropped = true;
         plan->instrs[at] = fused;
     } else {

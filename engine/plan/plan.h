@@ -20,14 +20,22 @@ typedef struct dlr_plan_number {
     int k;
 } dlr_plan_number;
 
+/* Sets of failures, with a bit for each instruction that may fail; past 64 the bits are used again. What a pass ties
+ * together is computed or lost as a whole, so it may do that only if no bit is then in both sets. */
+typedef struct dlr_risks {
+    uint64_t fatal;    /* those that would keep it from being computed */
+    uint64_t survived; /* those that a kept result which needs it would survive */
+} dlr_risks;
+
 typedef struct dlr_plan_instr {
     dlr_instr instr;
     size_t recorded;                /* the recording's instruction that gives its numbers and its name */
     const dlr_plan_number *numbers; /* of a chain, which takes them from several */
     int number_count;
     bool dropped;
-    bool unbanded;       /* it works on a weight, whose rows are not samples */
-    bool skipped;        /* in this run, since a constant has its result */
+    bool unbanded; /* it works on a weight, whose rows are not samples */
+    bool skipped;  /* in this run, since a constant has its result */
+    dlr_risks risks;
     size_t workspace_at; /* in the arena */
     dlr_band *band;      /* that starts here, or NULL */
 } dlr_plan_instr;
@@ -43,6 +51,7 @@ typedef struct dlr_plan_slot {
     size_t group;           /* the last group of tasks that used it, from 1; see dlr_plan_list_tasks() */
     bool group_writes;
     bool written, tainted; /* after a kernel has failed */
+    dlr_risks risks;       /* of all that write to it, and all that use it */
 
     /* Among the instructions that are not dropped; see dlr_plan_trace(). */
     size_t uses, first;
@@ -111,20 +120,28 @@ void dlr_plan_take_constants(dlr_context *ctx, dlr_plan *plan);
 
 /* Counts each slot's uses, and notes the first one, the last one and the last write. */
 void dlr_plan_trace(dlr_plan *plan);
+/* Sets the `risks` of instructions and slots. */
+void dlr_plan_assess_risks(dlr_plan *plan);
+/* After task `failed` has failed: computes what can still be computed, and marks the step's other results as lost. */
+void dlr_plan_salvage(dlr_context *ctx, dlr_plan *plan, size_t failed);
 
-/* An instruction's operands in a plan: the inputs, the outputs, the gate, the addend. */
-enum { DLR_PLAN_OPERANDS = DLR_MAX_OPERANDS + 2 };
-
-static inline const dlr_view **dlr_plan_operand_of(dlr_instr *instr, int k) {
-    return k < DLR_MAX_OPERANDS ? dlr_instr_operand(instr, k) : k == DLR_MAX_OPERANDS ? &instr->gate : &instr->addend;
-}
-
-static inline const dlr_view *dlr_plan_view(const dlr_instr *instr, int k) {
-    return *dlr_plan_operand_of((dlr_instr *)instr, k);
-}
-
-static inline bool dlr_is_output(int k) { return k >= DLR_MAX_INPUTS && k < DLR_MAX_OPERANDS; }
 static inline size_t dlr_slot_of(const dlr_view *view) { return ((const dlr_plan_operand *)view)->slot; }
+
+static inline dlr_plan_slot *dlr_slot_for(const dlr_plan *plan, const dlr_view *view) {
+    return &plan->slots[dlr_slot_of(view)];
+}
+
+/* Whether it writes to a tensor that had values before the step. */
+static inline bool dlr_plan_updates_state(const dlr_plan *plan, const dlr_instr *instr) {
+    for (int k = 0; k < DLR_MAX_OUTPUTS; k++)
+        if (instr->out[k] && dlr_slot_for(plan, instr->out[k])->kind == DLR_SLOT_EXTERNAL) return true;
+    return false;
+}
+
+/* Runs a task, or the band that starts there. Returns false after leaving an error. */
+static inline bool dlr_plan_run_task(dlr_context *ctx, const dlr_plan *plan, size_t t) {
+    return plan->instrs[t].skipped || dlr_run_task(ctx, plan->device, &plan->tasks[t]);
+}
 
 /* Whether bad data, or another rank, can make an instruction fail. */
 static inline bool dlr_plan_may_fail(const dlr_instr *instr) {

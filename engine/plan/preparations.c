@@ -75,7 +75,7 @@ static bool can_prepare(const dlr_instr *instr) {
 }
 
 static bool is_external(const dlr_plan *plan, const dlr_view *view) {
-    return plan->slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL;
+    return dlr_slot_for(plan, view)->kind == DLR_SLOT_EXTERNAL;
 }
 
 /* The owner of all that the instruction writes, or 0. */
@@ -92,7 +92,7 @@ static void spoil(const finder *f, size_t owner) {
 
 /* A preparation may read what the plan does not write, and use temporaries that nothing else does. */
 static void claim(const finder *f, const dlr_view *view, size_t owner) {
-    const dlr_plan_slot *slot = &f->plan->slots[dlr_slot_of(view)];
+    const dlr_plan_slot *slot = dlr_slot_for(f->plan, view);
     size_t *present = &f->slots[dlr_slot_of(view)].owner;
     if (slot->kind == DLR_SLOT_EXTERNAL) {
         if (slot->written_until) spoil(f, owner);
@@ -123,9 +123,8 @@ static void assign_owners(const finder *f) {
         } else if (!banded && is_weight(instr, WEIGHT)) {
             note->packed_bytes = plan->device->backend->packed_bytes(plan->device->state, instr);
         }
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            const dlr_view *view = dlr_plan_view(instr, k);
-            if (view) claim(f, view, note->owner ? note->owner : is_weight(instr, k) ? i + 1 : SHARED);
+        DLR_EACH_VIEW (view, k, instr) {
+            claim(f, view, note->owner ? note->owner : is_weight(instr, k) ? i + 1 : SHARED);
         }
     }
 }
@@ -142,7 +141,7 @@ static void add_member(const finder *f, dlr_preparation *p, const dlr_view *view
     if (!is_source && !slot->number) {
         slot->number = p->member_count + 1;
         slot->at = of_user ? p->bytes : DLR_PLAN_NONE;
-        if (of_user) p->bytes += aligned(plan, plan->slots[dlr_slot_of(view)].bytes);
+        if (of_user) p->bytes += aligned(plan, dlr_slot_for(plan, view)->bytes);
     }
     p->members[p->member_count++] = (member){(dlr_plan_operand *)view, is_source, is_source ? DLR_PLAN_NONE : slot->at};
 }
@@ -153,15 +152,13 @@ static void spell_out(const finder *f, dlr_preparation *p, const dlr_instr *inst
     *word++ = (intptr_t)instr->routine;
     *word++ = instr->epilogue;
     for (int a = 0; a < DLR_MAX_ATTRS; a++) *word++ = instr->attr[a];
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(instr, k);
-        if (!view) continue;
+    DLR_EACH_VIEW (view, k, instr) {
         bool is_temporary = !is_external(f->plan, view);
         bool belongs = !is_user || (is_temporary ? is_weight(instr, k) : k == WEIGHT && p->packed_bytes);
         if (belongs) add_member(f, p, view, is_user);
         size_t number = belongs && is_temporary ? f->slots[dlr_slot_of(view)].number : 0;
         *word++ = k | view->dtype << 8 | view->ndim << 16 | (int64_t)number << 24;
-        if (number) *word++ = (int64_t)f->plan->slots[dlr_slot_of(view)].bytes;
+        if (number) *word++ = (int64_t)dlr_slot_for(f->plan, view)->bytes;
         for (int d = 0; d < view->ndim; d++) *word++ = view->shape[d];
         for (int d = 0; d < view->ndim; d++) *word++ = view->stride[d];
     }
@@ -172,10 +169,9 @@ static void spell_out(const finder *f, dlr_preparation *p, const dlr_instr *inst
 /* Adds up the operands of an instruction, and the most words that it takes in a key. */
 static void measure(const dlr_instr *instr, size_t *operands, size_t *words) {
     *words += 3 + DLR_MAX_ATTRS + DLR_MAX_NUMS;
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        if (!dlr_plan_view(instr, k)) continue;
+    DLR_EACH_VIEW (view, k, instr) {
         *operands += 1;
-        *words += 4 + 2 * (size_t)dlr_plan_view(instr, k)->ndim;
+        *words += 4 + 2 * (size_t)view->ndim;
     }
 }
 

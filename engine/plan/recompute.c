@@ -47,9 +47,7 @@ static void repeat_where_due(dlr_plan *plan, recipe *recipes) {
     for (size_t at = 0; at < plan->instr_count; at++) {
         dlr_instr *instr = &plan->instrs[at].instr;
         size_t writes = 0;
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            const dlr_view *view = dlr_plan_view(instr, k);
-            if (!view) continue;
+        DLR_EACH_VIEW (view, k, instr) {
             recipe *r = &recipes[dlr_slot_of(view)];
             if (dlr_is_output(k))
                 writes += (size_t)dlr_view_numel(view) * dlr_dtype_size(view->dtype);
@@ -59,8 +57,8 @@ static void repeat_where_due(dlr_plan *plan, recipe *recipes) {
         }
         written += writes;
         dlr_sweep_past(plan, at);
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            const dlr_view **operand = dlr_plan_operand_of(instr, k);
+        for (int k = 0; k < DLR_ALL_OPERANDS; k++) {
+            const dlr_view **operand = dlr_any_operand(instr, k);
             if (!*operand) continue;
             recipe *r = &recipes[dlr_slot_of(*operand)];
             r->used_at = written;

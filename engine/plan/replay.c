@@ -34,9 +34,8 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
     for (size_t i = 0; i < plan->instr_count; i++) {
         dlr_plan_instr *step = &plan->instrs[i];
         if (step->band) room = step->workspace_at;
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            dlr_plan_operand *operand = (dlr_plan_operand *)dlr_plan_view(&step->instr, k);
-            if (!operand) continue;
+        DLR_EACH_VIEW (view, k, &step->instr) {
+            dlr_plan_operand *operand = (dlr_plan_operand *)view;
             const dlr_plan_slot *slot = &plan->slots[operand->slot];
             bool temporary = slot->kind == DLR_SLOT_TEMPORARY;
             char *base = temporary ? (char *)device->arena + slot->at : r->slots[operand->slot].storage->data;
@@ -52,39 +51,6 @@ static bool bind(dlr_context *ctx, dlr_plan *plan) {
     }
     dlr_plan_take_constants(ctx, plan);
     return true;
-}
-
-static bool run_task(dlr_context *ctx, const dlr_plan *plan, size_t t) {
-    return plan->instrs[t].skipped || dlr_run_task(ctx, plan->device, &plan->tasks[t]);
-}
-
-/* After a kernel fails, eager mode would have changed nothing more, and neither does this: what existed before the step
- * keeps its values. But the step's later tensors exist already, and some are state, such as an optimiser's first
- * moments. So those that do not depend on the failure are still computed, and the others are marked as lost. */
-static void salvage(dlr_context *ctx, dlr_plan *plan, size_t failed) {
-    dlr_plan_slot *slots = plan->slots;
-    for (size_t s = 0; s < plan->slot_count; s++) slots[s].written = slots[s].tainted = false;
-    for (size_t t = 0, band_end = 0; t < plan->task_count; t++) {
-        /* A band neither fails nor updates state, so it may run whatever its members read. */
-        if (plan->tasks[t].band && t > failed && dlr_run_task(ctx, plan->device, &plan->tasks[t]))
-            band_end = t + plan->tasks[t].band->count;
-        const dlr_instr *instr = plan->tasks[t].instr;
-        bool tainted = t == failed || instr->kernel == DLR_KERNEL_ACTION, updates_state = false;
-        for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-            const dlr_view *view = dlr_plan_view(instr, k);
-            tainted |= view && slots[dlr_slot_of(view)].tainted;
-            updates_state |= view && dlr_is_output(k) && slots[dlr_slot_of(view)].kind == DLR_SLOT_EXTERNAL;
-        }
-        bool ran = t < failed || (!tainted && !updates_state && (t < band_end || run_task(ctx, plan, t)));
-        for (int k = 0; k < DLR_MAX_OUTPUTS; k++) {
-            if (!instr->out[k]) continue;
-            size_t s = dlr_slot_of(instr->out[k]);
-            slots[s].written |= ran;
-            slots[s].tainted |= !ran;
-            if (slots[s].kind == DLR_SLOT_KEPT && !ran && !(slots[s].written && updates_state))
-                ctx->recording.slots[s].storage->lost = true;
-        }
-    }
 }
 
 /* Hands the tasks from `*next` up to the next action to the back end together, and moves `*next` past those that ran.
@@ -119,13 +85,13 @@ bool dlr_run_recording(dlr_context *ctx, size_t key_size) {
             well = run_stretch(ctx, plan, &next);
             if (next == 0) return false;
         } else {
-            well = run_task(ctx, plan, next);
+            well = dlr_plan_run_task(ctx, plan, next);
             if (well) next += dlr_task_count(&plan->tasks[next]);
         }
     }
     if (well) return true;
     /* Only a step that has not started can be tried again. */
     if (ctx->status == DLR_ERROR_MEMORY) ctx->status = DLR_ERROR_DEVICE;
-    salvage(ctx, plan, next);
+    dlr_plan_salvage(ctx, plan, next);
     return true;
 }

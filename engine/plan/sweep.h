@@ -19,14 +19,8 @@ static inline void *dlr_sweep_notes(dlr_plan *plan, size_t entry_bytes) {
     return notes;
 }
 
-static inline dlr_plan_slot *dlr_slot_for(const dlr_plan *plan, const dlr_view *view) {
-    return &plan->slots[dlr_slot_of(view)];
-}
-
 static inline void dlr_sweep_past(dlr_plan *plan, size_t at) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(&plan->instrs[at].instr, k);
-        if (!view) continue;
+    DLR_EACH_VIEW (view, k, &plan->instrs[at].instr) {
         dlr_plan_slot *slot = dlr_slot_for(plan, view);
         slot->uses--;
         slot->used_until = at + 1;
@@ -42,10 +36,8 @@ static inline dlr_plan_instr *dlr_last_writer(const dlr_plan *plan, const dlr_vi
 
 /* Whether all that an earlier instruction read still has the same values. */
 static inline bool dlr_inputs_stand(const dlr_plan *plan, const dlr_plan_instr *step) {
-    for (int k = 0; k < DLR_PLAN_OPERANDS; k++) {
-        const dlr_view *view = dlr_plan_view(&step->instr, k);
-        if (view && !dlr_is_output(k) && dlr_slot_for(plan, view)->written_until > (size_t)(step - plan->instrs))
-            return false;
+    DLR_EACH_VIEW (view, k, &step->instr) {
+        if (!dlr_is_output(k) && dlr_slot_for(plan, view)->written_until > (size_t)(step - plan->instrs)) return false;
     }
     return true;
 }

@@ -1,9 +1,10 @@
-/* A replayed step allocates nothing. This program counts the calls of libc's allocator by standing in for it. */
+/* A replayed step allocates nothing, and planning survives any allocation's failure. This program counts and refuses
+ * calls of libc's allocator by standing in for it. */
 #include "support/trials.h"
 #include <errno.h>
 #include <stdatomic.h>
 
-static atomic_long allocations;
+static atomic_long allocations, refused = -1; /* the count, and the number of the one that is to fail */
 
 #if defined(__GLIBC__) && !defined(DLR_SANITIZE) /* the sanitizer has an allocator of its own, and turns caches off */
 enum { COUNTING = 1 };
@@ -14,15 +15,14 @@ void *__libc_calloc(size_t count, size_t bytes);
 void *__libc_realloc(void *old, size_t bytes);
 void *__libc_memalign(size_t alignment, size_t bytes);
 
-static void *counted(void *memory) {
-    allocations++;
-    return memory;
-}
+static bool granted(void) { return allocations++ != refused; }
 
-DLR_API void *malloc(size_t bytes) { return counted(__libc_malloc(bytes)); }
-DLR_API void *calloc(size_t count, size_t bytes) { return counted(__libc_calloc(count, bytes)); }
-DLR_API void *realloc(void *old, size_t bytes) { return counted(__libc_realloc(old, bytes)); }
-DLR_API void *aligned_alloc(size_t alignment, size_t bytes) { return counted(__libc_memalign(alignment, bytes)); }
+DLR_API void *malloc(size_t bytes) { return granted() ? __libc_malloc(bytes) : NULL; }
+DLR_API void *calloc(size_t count, size_t bytes) { return granted() ? __libc_calloc(count, bytes) : NULL; }
+DLR_API void *realloc(void *old, size_t bytes) { return granted() ? __libc_realloc(old, bytes) : NULL; }
+DLR_API void *aligned_alloc(size_t alignment, size_t bytes) {
+    return granted() ? __libc_memalign(alignment, bytes) : NULL;
+}
 
 DLR_API int posix_memalign(void **memory, size_t alignment, size_t bytes) {
     *memory = aligned_alloc(alignment, bytes);
@@ -79,7 +79,63 @@ static void a_replayed_step_allocates_nothing(void **state) {
     dlr_context_free(ctx);
 }
 
+/* Records, in an open step, work for every pass. Returns the sum of the results, kept. */
+static dlr_tensor *record_network(dlr_context *ctx, dlr_tensor *x, dlr_tensor *weight, dlr_tensor *ones,
+                                  bool training) {
+    dlr_set_grad_enabled(ctx, training);
+    dlr_set_grad(ctx, weight, NULL);
+    dlr_tensor *running = training ? NULL : ones, *y = x;
+    for (int layer = 0; layer < 2; layer++) {
+        dlr_tensor *product = dlr_conv2d(ctx, y, weight, NULL, NULL);
+        y = dlr_relu(ctx, dlr_batch_norm(ctx, product, running, running, ones, ones, training, 0.1, 1e-5));
+    }
+    y = dlr_add_(ctx, dlr_conv2d(ctx, y, weight, NULL, NULL), x);
+    y = dlr_max_pool2d(ctx, dlr_relu(ctx, y), (int64_t[]){2, 2}, NULL, NULL, NULL, false, NULL);
+    y = dlr_cat(ctx, (dlr_tensor *[]){dlr_tanh(ctx, dlr_mul(ctx, y, y)), dlr_tanh(ctx, y)}, 2, 1);
+    dlr_tensor *total = dlr_mean(ctx, y, NULL, 0, false);
+    if (!training) return dlr_keep(ctx, total);
+    dlr_backward(ctx, total, NULL, false);
+    return dlr_keep(ctx, dlr_add(ctx, total, dlr_sum(ctx, dlr_grad(ctx, weight), NULL, 0, false)));
+}
+
+/* Refuses the first allocation after a step's recording, then the second, and so on. */
+static void a_step_that_cannot_be_planned_can_be_tried_again(void **state) {
+    (void)state;
+    if (!COUNTING) skip();
+    dlr_context *ctx = new_context(NULL);
+    dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){BATCH, SIDE, 4 * SIDE, CHANNELS}, 4, 0);
+    x = dlr_permute(ctx, dlr_normal_(ctx, x, 0, 1), (int64_t[]){0, 3, 1, 2}, 4);
+    dlr_tensor *weight = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){CHANNELS, CHANNELS, 1, 1}, 4, 0);
+    dlr_set_requires_grad(ctx, dlr_normal_(ctx, weight, 0, 0.2), true);
+    dlr_tensor *ones = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){CHANNELS}, 1, 1);
+    for (int training = 0; training < 2; training++) {
+        double expected = 0;
+        long needed = 0, failures = 0;
+        for (long n = -1; n < needed; n++) { /* the first round refuses nothing, and counts */
+            dlr_set_threads(ctx, 2);
+            dlr_set_threads(ctx, 1); /* which forgets the plan */
+            dlr_step_begin(ctx);
+            dlr_tensor *total = record_network(ctx, x, weight, ones, training);
+            long before = allocations;
+            refused = n < 0 ? -1 : before + n;
+            dlr_status status = dlr_step_end(ctx);
+            refused = -1;
+            if (n < 0) needed = allocations - before;
+            assert_true(status == DLR_OK || status == DLR_ERROR_MEMORY);
+            failures += status != DLR_OK;
+            dlr_clear_error(ctx);
+            if (n < 0) expected = dlr_item(ctx, total);
+            assert_true(dlr_item(ctx, total) == expected);
+            assert_null(dlr_error(ctx));
+            dlr_release(ctx, total);
+        }
+        assert_true(failures > 20);
+    }
+    dlr_context_free(ctx);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_replayed_step_allocates_nothing)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_replayed_step_allocates_nothing),
+                                       cmocka_unit_test(a_step_that_cannot_be_planned_can_be_tried_again)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

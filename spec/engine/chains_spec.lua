@@ -63,6 +63,30 @@ describe("a chain of element-wise ops in a step", function()
     assert.same({ 0, 0, 0 }, step(0, 1):tolist())
   end)
 
+  it("does not lose a kept result with a failure that it does not depend on", function()
+    local rows, waves = dl.randn({ 10, 16 }), nil
+    local function make_waves() return dl.arange(64):view({ 4, 16 }):to(rows):sin() end
+    local step = dl.step(function(index)
+      local picked = rows:index_select(0, index)
+      waves = waves or dl.keep(make_waves())
+      return picked + waves
+    end)
+    assert.has_error(function() step(dl.arange(4) + 8) end)
+    assert.is_true(step(dl.arange(4)):equal(rows:narrow(0, 0, 4) + make_waves()))
+  end)
+
+  it("loses a kept result that a failure has left half made", function()
+    local rows, state, sum = dl.randn({ 10, 16 }), dl.zeros({ 4, 16 }), nil
+    local step = dl.step(function(index)
+      local picked = rows:index_select(0, index)
+      sum = dl.keep(state:cumsum(0))
+      state:sub_(sum:add_(picked))
+    end)
+    assert.has_error(function() step(dl.arange(4) + 8) end)
+    assert.has_error(function() sum:tolist() end)
+    assert.is_true(state:equal(dl.zeros({ 4, 16 })))
+  end)
+
   it("makes the writes before a failure and none after it", function()
     local failures = {
       ["division by zero"] = function() return dl.ones({ 3 }):long():floor_divide(dl.zeros({ 3 }):long()) end,

@@ -116,6 +116,63 @@ describe("the planner", function()
     assert_as_eager(joined)
   end)
 
+  it("lets each kind of layer, and its gradient, write and read a part of cat in any layout", function()
+    local full, thin, square = dl.randn({ 16, 16, 3, 3 }) / 12, dl.randn({ 16, 1, 3, 3 }) / 3, dl.randn({ 16, 16 }) / 4
+    local weights = { full:requires_grad_(), thin:requires_grad_(), square:requires_grad_() }
+    local layers = {
+      function(x) return dl.conv2d(x, full, nil, { padding = 1 }) end,
+      function(x) return dl.conv2d(x, thin, nil, { padding = 1, groups = 16 }) end,
+      function(x) return dl.conv_transpose2d(x, full, nil, { padding = 1 }) end,
+      function(x) return dl.linear(x, square) end,
+      function(x) return dl.batch_norm(x, nil, nil, nil, nil, true) end,
+      function(x) return dl.layer_norm(x, { 16 }) end,
+      function(x) return dl.max_pool2d(x, 3, 1, 1) end,
+      function(x) return dl.avg_pool2d(x, 3, 1, 1) end,
+      function(x) return dl.softmax(x, 1) end,
+      function(x) return dl.softmax(x, 3) end,
+      function(x) return x - x:mean({ dim = { 0, 2 }, keepdim = true }) end,
+      function(x) return x:index_select(2, 15 - dl.arange(16)) end,
+    }
+    for _, x in ipairs({ images(2, 16, 16), dl.randn({ 2, 16, 16, 16 }) }) do
+      for dim = 0, 3 do
+        for _, layer in ipairs(layers) do
+          assert_as_eager(function()
+            local first = x:tanh():requires_grad_()
+            local joined = dl.cat({ first, layer(first) }, dim)
+            joined:sin():mean():backward()
+            local results = { joined:detach():flatten(), first.grad:flatten() * 1000 }
+            for _, weight in ipairs(weights) do
+              results[#results + 1], weight.grad = weight.grad and weight.grad:flatten(), nil
+            end
+            return dl.cat(results, 0)
+          end)
+        end
+      end
+    end
+  end)
+
+  it("leaves an input of cat dense for a kernel that needs that", function()
+    local x = dl.randn({ 5, 3, 16 })
+    for _, layer in ipairs({ dl.nn.LSTM(16, 16), dl.nn.GRU(16, 16) }) do
+      assert_as_eager(function()
+        local skip = x:tanh()
+        return dl.cat({ skip, (layer(skip)) }, 2):detach()
+      end)
+    end
+  end)
+
+  it("does not lose what an input of cat leads to because another input has failed", function()
+    local rows, sums = dl.randn({ 4, 16 }), nil
+    local step = dl.step(function(index)
+      local picked, sound = rows:index_select(0, index), rows:tanh()
+      local joined = dl.cat({ picked, sound }, 1)
+      sums = dl.keep(sound:cumsum(0))
+      return joined
+    end)
+    assert.has_error(function() step(dl.arange(4) + 1) end)
+    assert.is_true(sums:equal(rows:tanh():cumsum(0)))
+  end)
+
   it("drops optional outputs and gradients that nobody needs", function()
     local x, layer = images(2, 4, 6):requires_grad_(), dl.nn.Conv2d(4, 5, 1)
     local pool = kernels_of(function() return dl.max_pool2d(x, 2):detach() end)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from contest import CORES, DLRUN, positive, processor
-from parts import costs, inference, job, memory, roofline, steps
+from parts import costs, federated, inference, job, memory, roofline, steps
 from parts.layers import layer
 from parts.session import Session
 
@@ -20,6 +20,7 @@ PARTS = {
     "loading": costs.measure_loading,
     "op": costs.measure_op,
     "memory": memory.measure,
+    "federated": federated.measure,
 }
 ON_REQUEST = {"compile": steps.fill_cache}
 
@@ -33,6 +34,7 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=positive, default=9, help="turns for each contestant (default: 9)")
     add("--turn-seconds", "--turn_seconds", type=float, default=0.15, help="a turn of training steps (default: 0.15)")
     add("--model-seconds", "--model_seconds", type=float, default=30, help="ends a model's rounds (default: 30)")
+    add("--client-samples", "--client_samples", type=positive, default=600, help="for federated (default: 600)")
     add("--scenes", type=Path, metavar="DIR", help="the real cloud scenes, for the job")
     add("--layer", type=layer, action="append", help="for the roofline, as conv,inputs=8,outputs=16,size=9,window=3")
     options = parser.parse_intermixed_args()

@@ -2,6 +2,7 @@
 --   infer        evaluate instead of training
 --   apart        ranks do not average their gradients
 --   allocations  answer with the blocks that each step took from the system, instead of its seconds
+-- A job that starts with the word federated is one of federated.lua.
 local dl = require("dl")
 local new_task = require("task")
 
@@ -10,8 +11,12 @@ local world = dl.world
 ---@param job string
 ---@return fun(): any step
 ---@return fun(): number clock
----@return integer parameters
+---@return integer|string signature
 local function set_up(job)
+  if job:find("^federated ") then
+    local round, signature = require("federated")(job)
+    return round, dl.time, signature
+  end
   local name, batch = job:match("^(%S+) (%d+)")
   local task = new_task(name, tonumber(batch))
   local train = not job:find(" infer") and task:training(not job:find(" apart") and world or nil)
@@ -36,12 +41,12 @@ end
 local function next_request() return world:broadcast_object(world.rank == 0 and io.read() or nil) end
 
 answer(("dlrun %s (%s)"):format(dl.version, dl.isa()))
-local step, clock, parameters
+local step, clock, signature
 for request in next_request do
   local count, job = request:match("^(%d+) (.*)")
   if count == "0" then
-    step, clock, parameters = set_up(job)
-    answer(parameters)
+    step, clock, signature = set_up(job)
+    answer(signature)
   else
     local readings = {}
     for index = 1, tonumber(count) do

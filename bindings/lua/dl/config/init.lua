@@ -26,7 +26,7 @@ function config.parse(text, name, options)
   local ok, result = pcall(Expansion.file, Expansion.new(options), text, name, format, nil, 0)
   if ok then return result end
   if type(result) ~= "table" then error(result, 0) end
-  return nil, result.problem
+  return nil, (result --[[@as { problem: string }]]).problem
 end
 
 --- As config.parse(), for a file.

@@ -121,7 +121,7 @@ end
 ---@return dl.config.Node
 return function(text, file)
   local parser = C.dlr_yaml_open(text, #text)
-  if parser == nil then tree.fail({ file = file, line = 1 }, "out of memory") end
+  if parser == nil then return tree.fail({ file = file, line = 1 }, "out of memory") end
   local reader = setmetatable({ parser = ffi.gc(parser, C.dlr_yaml_close), event = ffi.new("dlr_yaml_event"),
     file = file, anchors = {} }, Reader)
   local first = reader:next()

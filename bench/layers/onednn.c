@@ -118,8 +118,8 @@ static void plan_lstm(const layer *l, dnnl_primitive_desc_t *forward, dnnl_primi
     dnnl_memory_desc_t input = any_layout(5, (dnnl_dims_t){1, 1, l->in, 4, l->out});
     dnnl_memory_desc_t hidden = any_layout(5, (dnnl_dims_t){1, 1, l->out, 4, l->out});
     dnnl_memory_desc_t bias = any_layout(4, (dnnl_dims_t){1, 1, 4, l->out});
-#define OPERANDS x, NULL, NULL, input, hidden, NULL, NULL, bias, y, NULL, NULL /* no states, peepholes or projection \
-                                                                                */
+/* No states, peepholes or projection. */
+#define OPERANDS x, NULL, NULL, input, hidden, NULL, NULL, bias, y, NULL, NULL
     CHECK(dnnl_lstm_forward_primitive_desc_create(forward, engine, dnnl_forward_training,
                                                   dnnl_unidirectional_left2right, OPERANDS, 0, NULL));
     CHECK(dnnl_lstm_backward_primitive_desc_create(back, engine, dnnl_backward, dnnl_unidirectional_left2right,

@@ -196,7 +196,7 @@ static bool check_path(trial *t, dlr_cpu *cpu, dlr_cpu_job job, product_case *c,
 
     int64_t most = between(t, 1, c->views[FIRST].shape[0]);
     dlr_stage_needs needs = {0};
-    if (!stages->needs(&c->instr, most, &needs)) return false;
+    if (!stages || !stages->needs(&c->instr, most, &needs)) return false;
     assert_true(needs.samples >= 1);
     char *made = new_memory(needs.shared_bytes), *shared = new_memory(needs.shared_bytes);
     if (stages->begin) stages->begin(&c->instr, made);

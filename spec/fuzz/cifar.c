@@ -11,6 +11,7 @@ static const char checks[] =
     "local dl, folder = require('dl'), 'build/fuzz/cifar-files'\n"
     "dl.io.make_directories(folder)\n"
     "local function write(name, text)\n"
+    "  os.remove(folder .. '/' .. name) -- truncating it would wait for the disk\n"
     "  local file = assert(io.open(folder .. '/' .. name, 'wb'))\n"
     "  assert(file:write(text) and file:close())\n"
     "end\n"

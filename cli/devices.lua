@@ -6,7 +6,7 @@ local COMPUTES = { script = true, code = true, repl = true }
 ---@param request cli.Request
 ---@return string
 local function wanted(request)
-  if not COMPUTES[request.command] then return "cpu" end
+  if not (COMPUTES[request.command] or request.subcommand and request.subcommand.computes) then return "cpu" end
   local variable = os.getenv("DLR_DEVICE")
   return request.device or variable ~= "" and variable or "auto"
 end

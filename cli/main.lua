@@ -61,7 +61,11 @@ end
 ---@return string
 local function explain_unloadable(path, problem)
   local file = io.open(path, "rb")
-  if not file then return problem .. require("dl.errors").suggest(path, { "inspect" }) end
+  if not file then
+    local names = {}
+    for index, entry in ipairs(require("cli.subcommands")) do names[index] = entry.name end
+    return problem .. require("dl.errors").suggest(path, names)
+  end
   local start = file:read(256) or ""
   file:close()
   if not start:find("[%z\1-\8\14-\31]") then return problem end
@@ -92,7 +96,7 @@ local commands = {
     set_arg("dlrun", {})
     return require("cli.repl")(host)
   end,
-  inspect = function(request) return require("dl.inspect")(request.arguments) end,
+  subcommand = function(request) return require(assert(request.subcommand).module)(request.arguments, host) end,
   help = function() io.write(options.help()) end,
   version = function() print("dlrun " .. require("dl_build").version) end,
   check_build = function() return require("cli.check_build")(host) end,

@@ -2,8 +2,9 @@
 local options = {}
 
 ---@class cli.Request
----@field command "script"|"code"|"repl"|"inspect"|"help"|"version"|"check_build"
+---@field command "script"|"code"|"repl"|"subcommand"|"help"|"version"|"check_build"
 ---@field script string?
+---@field subcommand cli.Subcommand?
 ---@field code string[] the pieces given with -e
 ---@field arguments string[] for the script, the code or the command
 ---@field launch cli.Launch
@@ -88,9 +89,6 @@ local USAGE = [[
 Usage: dlrun [OPTIONS] SCRIPT.lua [ARGS]   run a script (- reads it from standard input)
        dlrun [OPTIONS] -e CODE [ARGS]      run a line of Lua
        dlrun [OPTIONS]                     start the REPL
-       dlrun inspect FILE...               list what data or model files hold
-
-Options:
 ]]
 
 local RANKS_HEADING = "\nSeveral ranks (`srun --mpi=pmix dlrun` and `mpirun dlrun` need no flag):\n"
@@ -102,8 +100,11 @@ local function launch_flags() return require("cli.launch_flags") end
 
 ---@return string
 function options.help()
-  local lines = {}
-  for _, part in ipairs({ { USAGE, FLAGS }, { RANKS_HEADING, launch_flags() } }) do
+  local lines = { USAGE }
+  for _, entry in ipairs(require("cli.subcommands")) do
+    lines[#lines + 1] = ("       dlrun %-29s %s\n"):format(entry.name .. " " .. entry.usage, entry.help)
+  end
+  for _, part in ipairs({ { "\nOptions:\n", FLAGS }, { RANKS_HEADING, launch_flags() } }) do
     lines[#lines + 1] = part[1]
     for _, flag in ipairs(part[2]) do
       local form = table.concat(flag.names, ", ") .. " " .. (flag.value or "")
@@ -201,6 +202,14 @@ local function mistaken_program(path)
   return ("the Lua script comes right after the flags: leave out '%s'%s"):format(path, other)
 end
 
+---@param word string?
+---@return cli.Subcommand?
+local function find_subcommand(word)
+  for _, entry in ipairs(require("cli.subcommands")) do
+    if entry.name == word then return entry end
+  end
+end
+
 ---@param words string[] the command line, without the program's name
 ---@return cli.Request? request
 ---@return string? problem a usage error
@@ -212,11 +221,14 @@ function options.parse(words)
   if not position then return nil, problem end
   if request.command ~= "repl" then return request end
 
+  local subcommand = #request.code == 0 and find_subcommand(words[position])
   if #request.code > 0 then
     request.command = "code"
-  elseif words[position] == "inspect" then
-    if not words[position + 1] then return nil, "inspect needs at least one file" end
-    request.command, position = "inspect", position + 1
+  elseif subcommand then
+    if subcommand.needs and not words[position + 1] then
+      return nil, subcommand.name .. " needs " .. subcommand.needs
+    end
+    request.command, request.subcommand, position = "subcommand", subcommand, position + 1
   elseif words[position] then
     problem = not request.launch.is_program and mistaken_program(words[position]) or nil
     if problem then return nil, problem end

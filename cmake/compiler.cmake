@@ -4,6 +4,8 @@ include(CheckCCompilerFlag)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math
                     $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>)
+# So that a static link with --gc-sections keeps only what the program can reach.
+add_compile_options(-ffunction-sections -fdata-sections)
 check_c_compiler_flag(-fno-semantic-interposition DLR_HAS_NO_INTERPOSITION)
 if(DLR_HAS_NO_INTERPOSITION)
   add_compile_options(-fno-semantic-interposition)

@@ -5,6 +5,7 @@
 #ifndef DLR_BACKEND_H
 #define DLR_BACKEND_H
 
+#include "dlrun/dlrun.h"
 #include "instr.h"
 
 typedef struct dlr_settings {

@@ -2,7 +2,7 @@
 #ifndef DLR_CONVERT_H
 #define DLR_CONVERT_H
 
-#include "dlrun/dlrun.h"
+#include "dlrun/types.h"
 #include "shared_source.h"
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef DLR_INSTR_H
 #define DLR_INSTR_H
 
-#include "dlrun/dlrun.h"
+#include "dlrun/types.h"
 #include "kernels/core.h"
 #include "kernels/indexing.h"
 #include "kernels/network.h"

@@ -16,14 +16,7 @@
 #ifndef DLRUN_DLRUN_H
 #define DLRUN_DLRUN_H
 
-#ifdef DLR_FFI
-#define DLR_API
-#else
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#define DLR_API __attribute__((visibility("default")))
-#endif
+#include "dlrun/types.h"
 
 #ifdef __cplusplus
 extern "C" {

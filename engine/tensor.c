@@ -4,19 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    size_t size;
-} dtypes[DLR_DTYPE_COUNT] = {
-    [DLR_FLOAT32] = {"float32", 4},   [DLR_FLOAT64] = {"float64", 8}, [DLR_FLOAT16] = {"float16", 2},
-    [DLR_BFLOAT16] = {"bfloat16", 2}, [DLR_INT8] = {"int8", 1},       [DLR_INT16] = {"int16", 2},
-    [DLR_INT32] = {"int32", 4},       [DLR_INT64] = {"int64", 8},     [DLR_UINT8] = {"uint8", 1},
-    [DLR_UINT16] = {"uint16", 2},     [DLR_UINT32] = {"uint32", 4},   [DLR_UINT64] = {"uint64", 8},
-    [DLR_BOOL] = {"bool", 1},
-};
+static const char *const dtype_names[DLR_DTYPE_COUNT] = {
+    [DLR_FLOAT32] = "float32", [DLR_FLOAT64] = "float64", [DLR_FLOAT16] = "float16", [DLR_BFLOAT16] = "bfloat16",
+    [DLR_INT8] = "int8",       [DLR_INT16] = "int16",     [DLR_INT32] = "int32",     [DLR_INT64] = "int64",
+    [DLR_UINT8] = "uint8",     [DLR_UINT16] = "uint16",   [DLR_UINT32] = "uint32",   [DLR_UINT64] = "uint64",
+    [DLR_BOOL] = "bool"};
 
-const char *dlr_dtype_name(dlr_dtype dtype) { return (unsigned)dtype < DLR_DTYPE_COUNT ? dtypes[dtype].name : NULL; }
-size_t dlr_dtype_size(dlr_dtype dtype) { return (unsigned)dtype < DLR_DTYPE_COUNT ? dtypes[dtype].size : 0; }
+const char *dlr_dtype_name(dlr_dtype dtype) { return (unsigned)dtype < DLR_DTYPE_COUNT ? dtype_names[dtype] : NULL; }
+size_t dlr_dtype_size(dlr_dtype dtype) { return (unsigned)dtype < DLR_DTYPE_COUNT ? dlr_element_bytes(dtype) : 0; }
 
 dlr_dtype dlr_dtype_of(const dlr_tensor *x) { return x->dtype; }
 int dlr_ndim(const dlr_tensor *x) { return x->ndim; }
@@ -114,7 +109,7 @@ static dlr_tensor *new_in_order(dlr_context *ctx, const char *name, dlr_dtype dt
         x->stride[d] = stride;
         stride *= dlr_max64(shape[d], 1);
     }
-    storage->bytes = (size_t)dlr_numel(x) * dtypes[dtype].size;
+    storage->bytes = (size_t)dlr_numel(x) * dlr_element_bytes(dtype);
     return hand_to_scope(ctx, x);
 }
 

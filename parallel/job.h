@@ -4,6 +4,7 @@
 #ifndef DLR_PARALLEL_JOB_H
 #define DLR_PARALLEL_JOB_H
 
+#include "dlrun/dlrun.h"
 #include "instr.h"
 
 typedef struct dlr_job {

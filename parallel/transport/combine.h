@@ -2,6 +2,7 @@
 #ifndef DLR_PARALLEL_COMBINE_H
 #define DLR_PARALLEL_COMBINE_H
 
+#include "dlrun/dlrun.h"
 #include "instr.h"
 
 static inline size_t dlr_least(size_t a, size_t b) { return a < b ? a : b; }

@@ -2,6 +2,7 @@
 #ifndef DLR_PARALLEL_SIGNATURE_H
 #define DLR_PARALLEL_SIGNATURE_H
 
+#include "dlrun/dlrun.h"
 #include "instr.h"
 
 typedef enum dlr_pattern {

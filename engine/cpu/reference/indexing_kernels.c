@@ -37,7 +37,7 @@ static int64_t indexed_offset(const dlr_instr *instr, const dlr_view *indexed, i
 }
 
 static void copy_element(const dlr_view *to, int64_t to_offset, const dlr_view *from, int64_t from_offset) {
-    size_t size = dlr_dtype_size(to->dtype);
+    size_t size = dlr_element_bytes(to->dtype);
     memcpy((char *)to->data + (size_t)to_offset * size, (const char *)from->data + (size_t)from_offset * size, size);
 }
 

@@ -105,7 +105,7 @@ void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dl
 
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value) {
     dlr_store_real(to, dtype, 0, value);
-    dlr_stream first = {to, dtype, (int64_t)dlr_dtype_size(dtype), {.ndim = 1, .count = count, .shape = {count}}};
+    dlr_stream first = {to, dtype, (int64_t)dlr_element_bytes(dtype), {.ndim = 1, .count = count, .shape = {count}}};
     if (count > 1) dlr_stream_read(&first, 1, count - 1, dtype, (char *)to + first.size);
 }
 

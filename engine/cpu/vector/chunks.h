@@ -25,7 +25,7 @@ typedef struct dlr_stream {
 static inline void dlr_stream_start(dlr_stream *stream, const dlr_view *view, const int *order) {
     stream->data = view->data;
     stream->dtype = view->dtype;
-    stream->size = (int64_t)dlr_dtype_size(view->dtype);
+    stream->size = (int64_t)dlr_element_bytes(view->dtype);
     dlr_walk_start(&stream->walk, view, order, ~0u);
 }
 

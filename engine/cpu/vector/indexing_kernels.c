@@ -159,7 +159,7 @@ static void gather_task(void *argument, int64_t task, int thread) {
     if (!traverse(walk, start, dlr_min64(ELEMENTS_PER_TASK, walk->count - start))) walk->out_of_range = true;
 }
 
-static int size_class(dlr_dtype dtype) { return __builtin_ctz((unsigned)dlr_dtype_size(dtype)); }
+static int size_class(dlr_dtype dtype) { return __builtin_ctz((unsigned)dlr_element_bytes(dtype)); }
 
 static void run_gather(const dlr_instr *instr, dlr_cpu_job *job) {
     static row_function *const reads[] = {read_1, read_2, read_4, read_8};

@@ -12,6 +12,9 @@ macro(dlr_without_cuda reason)
   return()
 endmacro()
 
+if(NOT DLR_CUDA AND NOT DLR_TESTS) # the doubles use the toolkit's headers even so
+  dlr_without_cuda("it was configured with -DDLR_CUDA=OFF")
+endif()
 find_program(DLR_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
              PATHS /usr/local/cuda PATH_SUFFIXES bin)
 if(NOT DLR_NVCC)

@@ -60,5 +60,4 @@ else()
 endif()
 
 add_library(dlrun SHARED ${DLR_ENGINE_OBJECTS})
-target_include_directories(dlrun PUBLIC ${engine})
 target_link_libraries(dlrun PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})

@@ -13,9 +13,10 @@ endif()
 
 set(parallel ${PROJECT_SOURCE_DIR}/parallel)
 if(DLR_PMIX AND pmix_is_recent AND PMIX_LIBRARY)
+  dlr_opened_library(libpmix ${PMIX_LIBRARY})
   set_source_files_properties(
     ${parallel}/job_pmix.c ${parallel}/pmix_library.c ${parallel}/launcher/server.c
-    PROPERTIES COMPILE_DEFINITIONS DLR_PMIX_LIBRARY="${PMIX_LIBRARY}" COMPILE_OPTIONS "-idirafter;${PMIX_INCLUDE_DIR}")
+    PROPERTIES COMPILE_DEFINITIONS DLR_PMIX_LIBRARY="${libpmix}" COMPILE_OPTIONS "-idirafter;${PMIX_INCLUDE_DIR}")
 elseif(DLR_PMIX)
   dlr_wanted("PMIx 4 or later, for several ranks" libpmix-dev "conda-forge: libpmix-devel")
 endif()

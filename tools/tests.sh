@@ -53,13 +53,11 @@ without_extras=(-DDLR_NVCC=OFF -DDLR_PMIX=OFF -DDLR_MPI=OFF -DDLR_X86_PATHS=OFF)
 # In CI the main build has already made the optimiser's warnings errors.
 if [[ ${CI:-} == true ]]; then without_extras+=(-DCMAKE_C_FLAGS_RELEASE=-O0); fi
 
-# The engine must need nothing but the C library, and export nothing but dlr_ names.
+# The engine must need nothing but the C library.
 check_engine_alone() {
   local folder=$bare
   variant "$folder" "${without_extras[@]}" -DDLR_IO=OFF -DDLR_LUA=OFF -DDLR_PARALLEL=OFF -DDLR_TESTS=OFF || return 1
-  ! readelf --dynamic "$folder/lib/libdlrun.so" | grep NEEDED | grep -vE '\[(lib(c|m|pthread|dl)\.so|ld-linux)' &&
-    ! nm --dynamic --defined-only "$folder/lib/libdlrun.so" build/lib/libdlrun_{io,parallel}.so | grep -E ' [TDBR] ' |
-    grep -vE ' (dlr_|_)'
+  ! readelf --dynamic "$folder/lib/libdlrun.so" | grep NEEDED | grep -vE '\[(lib(c|m|pthread|dl)\.so|ld-linux)'
 }
 
 # The whole program as on a machine with no CUDA toolkit, PMIx or MPI. It reuses the engine's objects.

@@ -1,0 +1,25 @@
+# The C examples, built against an installed dlrun:
+#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build-examples
+#   cd build-examples && ctest
+cmake_minimum_required(VERSION 3.16)
+project(dlrun_examples LANGUAGES C)
+find_package(dlrun REQUIRED)
+enable_testing()
+
+# Builds NAME.c as NAME, with dlrun::LIBRARY, and as NAME_static. Each is run with the further arguments, and its output
+# must match the pattern. An example whose library this dlrun lacks is left out.
+function(example name library pattern)
+  if(NOT TARGET dlrun::${library})
+    return()
+  endif()
+  foreach(kind "" _static)
+    add_executable(${name}${kind} ${name}.c)
+    target_link_libraries(${name}${kind} PRIVATE dlrun::${library}${kind} m)
+    # CTest ignores the exit status of a test that has a pattern, so a failure is made part of the output.
+    add_test(NAME ${name}${kind} COMMAND sh -c "\"$@\" || echo FAILED" sh $<TARGET_FILE:${name}${kind}> ${ARGN})
+    set_tests_properties(${name}${kind} PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}" FAIL_REGULAR_EXPRESSION FAILED)
+  endforeach()
+  target_link_options(${name}_static PRIVATE LINKER:--gc-sections)
+endfunction()
+
+example(regression dlrun "^y = 3.000 x \\+ 2.000\n$")

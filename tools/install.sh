@@ -1,0 +1,117 @@
+# shellcheck shell=bash
+# The `install` stage of ./check: installs the main build, moves it, and uses it as others would.
+: "${root:?}"
+
+# prints EXPECTED COMMAND...
+prints() {
+  local output
+  output=$("${@:2}" 2>&1) && [[ $output == "$1" ]] && return
+  printf '%s\nprinted: %s\nand not: %s\n' "${*:2}" "$output" "$1"
+  return 1
+}
+
+# cmake_project SOURCE FOLDER [CMAKE ARGUMENT...]: only configures.
+cmake_project() {
+  local generator=()
+  if have ninja; then generator=(-G Ninja); fi
+  cmake -S "$1" -B "$2" ${generator[@]+"${generator[@]}"} "${@:3}"
+}
+
+install_and_move() {
+  cmake --install build --prefix "$scratch/first" >/dev/null && mv "$scratch/first" "$prefix" || return 1
+  ! grep -rlF -e "$root/" -e "$scratch/first" "$prefix" && ! find "$prefix" -type l -lname '*/*' | grep . &&
+    diff -r engine/dlrun "$prefix/include/dlrun" && prints dlrun ls "$prefix/include"
+}
+
+# A static library shows a host its hidden names too, so those need the prefix as well.
+check_names() {
+  local archive shared
+  for archive in "$prefix"/lib/*.a; do
+    shared=${archive%.a}.so
+    readelf --dynamic "$shared" | grep -q "SONAME.*\[${shared##*/}\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }
+    ! { nm -A --extern-only --defined-only "$archive" && nm -A --dynamic --defined-only "$shared"; } |
+      grep -vE ' (dlr_|__x86\.|_(init|fini|end|edata|_bss_start)$)' || return 1
+  done
+}
+
+check_headers() {
+  local strict=(-fsyntax-only -Wall -Wextra -Wpedantic -Werror -I "$prefix/include" -include dlrun/dlrun.h /dev/null)
+  "${CC:-cc}" -x c -std=c99 "${strict[@]}" && "${CXX:-c++}" -x c++ -std=c++11 "${strict[@]}"
+}
+
+check_program() (
+  cd "$scratch" || exit 1
+  prints 3 "$prefix/bin/dlrun" -e 'dl.io.save("x.h5", { x = dl.ones({ 3 }) }) print(dl.io.load("x.h5", "x"):sum():item())' &&
+    for script in "$prefix"/share/dlrun/scripts/*.lua; do "$prefix/bin/dlrun" "$script" --help >/dev/null || exit 1; done
+)
+
+run_examples() { (cd "$scratch/examples" && ctest --output-on-failure --no-tests=error); }
+
+examples_by_cmake() {
+  cmake_project "$prefix/share/dlrun/examples" "$scratch/examples" -DCMAKE_PREFIX_PATH="$prefix" \
+    -DCMAKE_C_FLAGS='-Wall -Wextra -Werror' && cmake --build "$scratch/examples" && run_examples
+}
+
+# link_by_pkg_config COMPILER PROGRAM SOURCE PACKAGE...: makes PROGRAM, and PROGRAM_static, which needs no libdlrun.
+link_by_pkg_config() {
+  local shared static
+  read -ra shared <<<"$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs "${@:4}")"
+  read -ra static <<<"$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs --static "${@:4}" |
+    sed -E 's/-l(dlrun[a-z_]*)/-l:lib\1.a/g')"
+  "$1" "$3" -o "$2" "${shared[@]}" -lm -Wl,-rpath,"$prefix/lib" &&
+    "$1" "$3" -o "$2_static" "${static[@]}" -Wl,--gc-sections && ! readelf --dynamic "$2_static" | grep 'NEEDED.*libdlrun'
+}
+
+# These take the places of CMake's programs, so that its tests judge them too.
+examples_by_pkg_config() {
+  local source name library
+  for source in examples/*.c; do
+    name=$(basename "$source" .c)
+    library=$(sed -n "s/^example($name \([a-z]*\).*/\1/p" examples/CMakeLists.txt)
+    [[ -n $library ]] || { echo "examples/CMakeLists.txt does not build $source" && return 1; }
+    [[ $library == dlrun ]] || library=dlrun-$library
+    link_by_pkg_config "${CC:-cc}" "$scratch/examples/$name" "$source" "$library" || return 1
+  done
+  run_examples
+}
+
+run_cxx_hosts() {
+  local kind
+  for kind in "" _static; do prints "6 on 1 rank" "$scratch/cxx/host$kind" "$scratch/cxx/x.h5" || return 1; done
+}
+
+check_cxx() {
+  cmake_project spec/install/cxx "$scratch/cxx" -DCMAKE_PREFIX_PATH="$prefix" && cmake --build "$scratch/cxx" &&
+    run_cxx_hosts &&
+    link_by_pkg_config "${CXX:-c++}" "$scratch/cxx/host" spec/install/cxx/host.cpp dlrun-io dlrun-parallel && run_cxx_hosts
+}
+
+install_host_tools() {
+  local packages=()
+  have pkg-config || packages+=(pkg-config)
+  have "${CXX:-c++}" || packages+=(g++)
+  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+}
+
+use_installed_copy() {
+  if ! have pkg-config || ! have "${CXX:-c++}"; then
+    unavailable install "needs pkg-config and a C++ compiler"
+    return
+  fi
+  step "install: moved, with no path of the checkout" install_and_move || return 0
+  step "install: sonames and global names" check_names
+  step "install: headers as C99 and C++11" check_headers
+  step "install: the program and its scripts" check_program
+  step "install: examples by CMake" examples_by_cmake && step "install: examples by pkg-config" examples_by_pkg_config
+  step "install: a C++ host" check_cxx
+  step "install: configured as a subproject" cmake_project spec/install/parent "$scratch/parent" -DURL=unused \
+    -DFETCHCONTENT_SOURCE_DIR_DLRUN="$root"
+}
+
+stage_install() {
+  local scratch prefix
+  scratch=$(mktemp -d -t dlrun-install.XXXXXX) || exit 1
+  prefix=$scratch/moved
+  use_installed_copy
+  rm -rf "$scratch"
+}

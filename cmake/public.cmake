@@ -68,3 +68,9 @@ dlr_public_library(dlrun "A deep learning engine: tensors, gradients, networks a
 dlr_public_library(dlrun_io "dlrun's file formats")
 dlr_public_library(dlrun_parallel "dlrun's collectives")
 dlr_public_library(dlrun_lua "Hosting dlrun's Lua")
+
+if(TARGET dlrun_cli)
+  set_target_properties(dlrun_cli PROPERTIES EXPORT_NAME program)
+  add_executable(dlrun::program ALIAS dlrun_cli)
+  list(APPEND DLR_PUBLIC_TARGETS dlrun_cli)
+endif()

@@ -31,7 +31,7 @@ function devices.prepare(host, request)
   ---@param native any dl.native
   package.loaded.dl_on_start = function(native)
     local reporter = host.device_reporter(request.command ~= "code", misplaced_flag(request.arguments))
-    native.C.dlr_on_device_choice(native.ctx, require("ffi").cast("void (**)(const char *, bool)", reporter)[0])
+    native.C.dlr_set_log_sink(native.ctx, require("ffi").cast("dlr_log_sink *", reporter)[0], nil)
     native.C.dlr_set_default_device(native.ctx, "auto")
   end
 end

@@ -1,4 +1,5 @@
 /* The dlrun program: prepares the process, starts LuaJIT and hands over to cli/main.lua. */
+#include "dlrun/dlrun.h"
 #include "launcher.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +51,9 @@ static bool always_report_device;
 static char device_remark[128]; /* follows the line "using DEVICE" */
 
 /* Of a job's ranks, each names its GPU, but only the first says that there is none. */
-static void report_device(const char *line, bool notable) {
+static void report_device(void *unused, dlr_log_level level, const char *line) {
+    (void)unused;
+    bool notable = level > DLR_LOG_DEBUG;
     const char *rank = getenv("PMIX_RANK");
     if (!notable && (!always_report_device || (rank && strcmp(rank, "0") != 0))) return;
     const char *remark = strncmp(line, "using ", strlen("using ")) == 0 ? device_remark : "";
@@ -62,7 +65,7 @@ static void report_device(const char *line, bool notable) {
 
 /* host.device_reporter([always, remark]): the address of a pointer to report_device(), as the engine calls no Lua. */
 static int device_reporter(lua_State *lua) {
-    static void (*reporter)(const char *, bool) = report_device;
+    static dlr_log_sink reporter = report_device;
     if (!lua_isnone(lua, 1)) always_report_device = lua_toboolean(lua, 1);
     if (lua_isstring(lua, 2)) snprintf(device_remark, sizeof device_remark, "%s", lua_tostring(lua, 2));
     lua_pushlightuserdata(lua, (void *)&reporter);

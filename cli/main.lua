@@ -7,7 +7,7 @@
 ---@field launcher cli.Launcher
 ---@field interactive boolean whether standard input is a terminal
 ---@field catch_interrupt fun(on: boolean) makes the next Ctrl-C a Lua error
----@field device_reporter fun(always?: boolean, remark?: string): lightuserdata points to dlr_on_device_choice's `tell`
+---@field device_reporter fun(always?: boolean, remark?: string): lightuserdata points to a dlr_log_sink
 local host = ...
 
 ---@param folder string

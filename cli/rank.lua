@@ -50,8 +50,8 @@ function rank.join(host)
   -- The names are set already, so this does not move the environment under the threads that joining has started.
   local world = dl.world
   require("cli.place").set(launcher, world.rank, world.size, world.local_rank, world.local_size)
-  local reporter = ffi.cast("void (**)(const char *, bool)", host.device_reporter())
-  native.parallel().dlr_on_world_notice(reporter[0])
+  local reporter = ffi.cast("dlr_log_sink *", host.device_reporter())
+  native.parallel().dlr_set_world_log_sink(reporter[0], nil)
   rawset(os, "exit", rank.exit)
   if (os.getenv("DLR_THREADS") or "") == "" then
     dl.set_num_threads(math.max(1, math.floor(dl.get_num_threads() / native.parallel().dlr_job_core_sharers())))

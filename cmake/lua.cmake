@@ -36,7 +36,7 @@ add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c ${PROJECT_SOURCE_DIR}/
 # Lua's C modules take the interpreter's functions from the program, which matters if LuaJIT is a static library.
 set_target_properties(dlrun_cli PROPERTIES OUTPUT_NAME dlrun ENABLE_EXPORTS ON)
 # Not SYSTEM, which would rank it below a CPATH that holds the lua.h of another Lua.
-target_include_directories(dlrun_cli PRIVATE ${LUAJIT_INCLUDE_DIR})
+target_include_directories(dlrun_cli PRIVATE ${LUAJIT_INCLUDE_DIR} ${engine})
 target_link_libraries(dlrun_cli PRIVATE dlrun_launcher ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
 # Not linked, since Lua opens them on first use, but building the program should give one that works.
 add_dependencies(dlrun_cli dlrun)

@@ -53,7 +53,7 @@ static bool run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task)
     return status == DLR_OK;
 }
 
-static bool wait_for(dlr_context *ctx, dlr_device *device, const char *name) {
+bool dlr_wait_for(dlr_context *ctx, dlr_device *device, const char *name) {
     char message[DLR_MESSAGE_SIZE];
     return !device->backend->wait ||
            dlr_check_transfer(ctx, name, device->backend->wait(device->state, message), message);
@@ -61,10 +61,10 @@ static bool wait_for(dlr_context *ctx, dlr_device *device, const char *name) {
 
 bool dlr_run_task(dlr_context *ctx, dlr_device *device, const dlr_task *task) {
     if (!ctx->profiling) return run_task(ctx, device, task);
-    if (!wait_for(ctx, device, task->name)) return false;
+    if (!dlr_wait_for(ctx, device, task->name)) return false;
     double start = dlr_seconds();
     if (task->band) task->band->timed = true;
-    bool done = run_task(ctx, device, task) && wait_for(ctx, device, task->name);
+    bool done = run_task(ctx, device, task) && dlr_wait_for(ctx, device, task->name);
     if (task->band) task->band->timed = false;
     dlr_profile_task(ctx, device, task, start);
     return done;

@@ -26,8 +26,8 @@ static bool reach(dlr_context *ctx, dlr_node *node) {
     dlr_pass *pass = &ctx->pass;
     if (!node || node->visit == pass->visit) return true;
     if (!check_usable(ctx, node)) return false;
-    if (!DLR_RESERVE(pass->nodes, pass->capacity, pass->count + 1) ||
-        !DLR_RESERVE(pass->dx, pass->dx_capacity, (size_t)node->count + DLR_MAX_INPUTS))
+    if (!DLR_RESERVE(ctx, pass->nodes, pass->capacity, pass->count + 1) ||
+        !DLR_RESERVE(ctx, pass->dx, pass->dx_capacity, (size_t)node->count + DLR_MAX_INPUTS))
         return dlr_fail_host_memory(ctx, "backward");
     node->visit = pass->visit;
     node->refs++;
@@ -119,8 +119,9 @@ static bool compute(dlr_context *ctx, dlr_node *node) {
 
 /* Whether `dx` can become the leaf's gradient as it is: nobody else sees its memory, and none of that is spare. */
 static bool can_adopt(const dlr_tensor *leaf, const dlr_tensor *dx) {
-    return dx->storage->refs == 1 && dx->storage->bytes == (size_t)dlr_numel(dx) * dlr_dtype_size(dx->dtype) &&
-           dlr_same_layout(leaf, dx) && dlr_is_dense(dx);
+    return dx->storage->refs == 1 && !dx->storage->foreign &&
+           dx->storage->bytes == (size_t)dlr_numel(dx) * dlr_dtype_size(dx->dtype) && dlr_same_layout(leaf, dx) &&
+           dlr_is_dense(dx);
 }
 
 static void replace(dlr_context *ctx, dlr_tensor **total, dlr_tensor *value) {
@@ -145,7 +146,8 @@ static void add_to_part(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy) 
     dlr_tensor **total = edge->leaf ? &edge->leaf->grad : &edge->node->sum;
     if (!*total)
         replace(ctx, total, dlr_zeros_for_input(ctx, node, 0));
-    else if (edge->node && ((*total)->storage->refs > 1 || (*total)->read_only || dlr_overlaps_itself(*total)))
+    else if (edge->node && ((*total)->storage->refs > 1 || (*total)->storage->foreign || (*total)->read_only ||
+                            dlr_overlaps_itself(*total)))
         replace(ctx, total, dlr_clone(ctx, *total)); /* it is not ours to write to */
     dlr_add_(ctx, node->op->part(ctx, node, dy, *total), dy);
 }

@@ -8,6 +8,16 @@
 DLR_API void *dlr_fail(dlr_context *ctx, dlr_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Hands a message to the context's sink, if it has one. */
+DLR_API void dlr_write_log(dlr_context *ctx, dlr_log_level level, const char *message);
+
+/* calloc() and free() on the context's allocator, or the C library's if `ctx` is NULL. The first leaves no error. A
+ * block may outlive the context. */
+DLR_API void *dlr_allocate(dlr_context *ctx, size_t count, size_t size);
+DLR_API void dlr_free(void *block);
+/* strdup() likewise. */
+DLR_API char *dlr_copy_text(dlr_context *ctx, const char *text);
+
 /* A shape as "[2, 3]". As a call's argument, dlr_shape_text(x).text lives long enough. */
 typedef struct dlr_text {
     char text[192];
@@ -47,9 +57,6 @@ DLR_API const char *dlr_cuda_problem(dlr_context *ctx, bool *expected);
 /* The versions of the libraries that a device uses, as a line of text; NULL on failure, such as a missing cuDNN. It
  * lives until the next call. */
 DLR_API const char *dlr_device_libraries(dlr_context *ctx, const char *device);
-/* Called once, when "auto" is settled, with a line that says which device was taken, and why if a GPU was passed over.
- * `notable` is false for the CPU of a host that has no GPU. It must be a C function. */
-DLR_API void dlr_on_device_choice(dlr_context *ctx, void (*tell)(const char *line, bool notable));
 
 /* dlr_copy_(), with errors that blame `name`. */
 DLR_API dlr_tensor *dlr_assign(dlr_context *ctx, const char *name, dlr_tensor *x, dlr_tensor *source);

@@ -88,7 +88,9 @@ bool dlr_check_writable(dlr_context *ctx, const char *name, const dlr_tensor *x)
     if (!DLR_GIVEN(ctx, name, (dlr_tensor *)x)) return false;
     const dlr_tensor *root = x->base ? x->base : x;
     const char *reason = NULL;
-    if (x->read_only)
+    if (x->storage->read_only)
+        reason = "its memory was lent as read-only; clone it first";
+    else if (x->read_only)
         reason = "it came from reshape or flatten, which may copy; clone it, or to write through to the source, "
                  "replace that call by view (which needs a contiguous source)";
     else if (dlr_overlaps_itself(x) || (ctx->grad_enabled && root->requires_grad && dlr_overlaps_itself(root)))

@@ -24,7 +24,7 @@ bool dlr_check_members(dlr_context *ctx, const char *name, dlr_tensor *const *te
     if (parameter_count < 0 || buffer_count < 0 || (count && !tensors))
         return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s: expected a list of tensors, got %s", name,
                         tensors ? "a negative count" : "NULL");
-    dlr_tensor **sorted = (dlr_tensor **)calloc(count + 1, sizeof(dlr_tensor *));
+    dlr_tensor **sorted = (dlr_tensor **)dlr_allocate(ctx, count + 1, sizeof(dlr_tensor *));
     if (!sorted) return dlr_fail_host_memory(ctx, name);
     for (size_t i = 0; i < count && DLR_GIVEN(ctx, name, tensors[i]); i++) {
         sorted[i] = tensors[i];
@@ -37,13 +37,13 @@ bool dlr_check_members(dlr_context *ctx, const char *name, dlr_tensor *const *te
         if (sorted[i] == sorted[i - 1])
             dlr_fail(ctx, DLR_ERROR_ARGUMENT, "%s: a tensor of shape %s is listed twice", name,
                      dlr_shape_text(sorted[i]).text);
-    free((void *)sorted);
+    dlr_free((void *)sorted);
     return !dlr_failed(ctx);
 }
 
 dlr_cohort *dlr_cohort_new(dlr_context *ctx, const char *name, size_t parameter_count, size_t buffer_count) {
     size_t count = parameter_count + buffer_count;
-    dlr_cohort *cohort = calloc(1, sizeof *cohort + count * sizeof(dlr_member));
+    dlr_cohort *cohort = dlr_allocate(ctx, 1, sizeof *cohort + count * sizeof(dlr_member));
     if (!cohort) return dlr_fail_host_memory(ctx, name);
     cohort->refs = 1;
     cohort->parameter_count = parameter_count;
@@ -52,7 +52,7 @@ dlr_cohort *dlr_cohort_new(dlr_context *ctx, const char *name, size_t parameter_
 }
 
 void dlr_cohort_release(dlr_cohort *cohort) {
-    if (cohort && --cohort->refs == 0) free(cohort);
+    if (cohort && --cohort->refs == 0) dlr_free(cohort);
 }
 
 void dlr_cohort_leave(dlr_tensor *x) {

@@ -77,6 +77,15 @@ const char *dlr_error(const dlr_context *ctx) { return ctx->status == DLR_OK ? N
 dlr_status dlr_error_status(const dlr_context *ctx) { return ctx->status; }
 void dlr_clear_error(dlr_context *ctx) { ctx->status = DLR_OK; }
 
+void dlr_set_log_sink(dlr_context *ctx, dlr_log_sink sink, void *user) {
+    ctx->sink = sink;
+    ctx->sink_user = user;
+}
+
+void dlr_write_log(dlr_context *ctx, dlr_log_level level, const char *message) {
+    if (ctx->sink) ctx->sink(ctx->sink_user, level, message);
+}
+
 /* A positive number from the environment, with an optional K, M, G or T if `sizes`; 0 if it is not set. */
 static double environment_number(dlr_context *ctx, const char *variable, bool sizes, double most) {
     const char *text = getenv(variable);
@@ -98,6 +107,8 @@ static double environment_number(dlr_context *ctx, const char *variable, bool si
 static void configure(dlr_context *ctx, const dlr_context_options *given) {
     dlr_context_options options = {.size = sizeof options};
     dlr_check_options(ctx, "context", &options, sizeof options, given);
+    if (options.allocator && !dlr_has_host_allocator(ctx))
+        dlr_fail(ctx, DLR_ERROR_ARGUMENT, "context: an allocator needs both allocate and release");
 
     size_t limit = options.memory_limit;
     if (!limit) limit = (size_t)environment_number(ctx, "DLR_MEMORY_LIMIT", true, 0x1p62);
@@ -120,11 +131,22 @@ static void configure(dlr_context *ctx, const dlr_context_options *given) {
         dlr_fail(ctx, DLR_ERROR_ARGUMENT, "DLR_WINOGRAD is '%s'; expected 0 or 1", winograd);
 }
 
+/* Only one that can be used; configure() reports what is wrong with the options. */
+static const dlr_allocator *allocator_in(const dlr_context_options *options) {
+    bool present =
+        options && options->size > offsetof(dlr_context_options, allocator) && options->size <= sizeof *options;
+    const dlr_allocator *allocator = present ? options->allocator : NULL;
+    return allocator && allocator->allocate && allocator->release ? allocator : NULL;
+}
+
 dlr_context *dlr_context_new(const dlr_context_options *options) {
-    dlr_context *ctx = calloc(1, sizeof *ctx);
+    const dlr_allocator *allocator = allocator_in(options);
+    dlr_context *ctx = dlr_allocate_with(allocator, sizeof *ctx);
     if (!ctx) return NULL;
-    if (!dlr_devices_start(&ctx->devices)) {
-        free(ctx);
+    if (allocator) ctx->allocator = *allocator;
+    ctx->small.ctx = ctx;
+    if (!dlr_devices_start(ctx)) {
+        dlr_free(ctx);
         return NULL;
     }
     ctx->grad_enabled = true;
@@ -140,14 +162,14 @@ void dlr_context_free(dlr_context *ctx) {
     dlr_plans_free(ctx);
     ctx->scope_count = 0;
     dlr_sweep(ctx, false);
-    free(ctx->held);
-    free(ctx->scopes);
-    free(ctx->pass.nodes);
-    free(ctx->pass.dx);
+    dlr_free(ctx->held);
+    dlr_free(ctx->scopes);
+    dlr_free(ctx->pass.nodes);
+    dlr_free(ctx->pass.dx);
     dlr_profile_free(ctx);
     dlr_small_free(&ctx->small);
     dlr_devices_free(&ctx->devices);
-    free(ctx);
+    dlr_free(ctx);
 }
 
 dlr_status dlr_set_threads(dlr_context *ctx, int threads) {

@@ -24,6 +24,10 @@ struct dlr_context {
     dlr_status status;
     char message[1024];
 
+    dlr_allocator allocator; /* all NULL for the C library's */
+    dlr_log_sink sink;
+    void *sink_user;
+
     dlr_devices devices;
     dlr_small_cache small;
 
@@ -67,6 +71,8 @@ void *dlr_fail_two_devices(dlr_context *ctx, const char *name, const dlr_device 
 void *dlr_take_memory(dlr_context *ctx, const char *name, dlr_device *device, size_t bytes);
 /* Takes in what a back end's upload(), download() or wait() returned. */
 bool dlr_check_transfer(dlr_context *ctx, const char *name, dlr_status status, const char *message);
+/* Until the device has done what is queued. */
+bool dlr_wait_for(dlr_context *ctx, dlr_device *device, const char *name);
 /* The address on its device of the first element, once all that was recorded for it has been run or queued. */
 char *dlr_settle(dlr_context *ctx, const char *name, dlr_tensor *x);
 /* As dlr_to_device(). */

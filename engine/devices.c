@@ -7,9 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool dlr_devices_start(dlr_devices *devices) {
+bool dlr_devices_start(dlr_context *ctx) {
+    dlr_devices *devices = &ctx->devices;
+    devices->cpu.ctx = ctx;
     devices->cpu.backend = &dlr_cpu_backend;
-    devices->cpu.state = dlr_cpu_new();
+    devices->cpu.state = dlr_cpu_new(ctx);
     devices->cpu.class_bits = 2;
     devices->cpu.checked = DLR_CHECK_ALL;
     strcpy(devices->cpu.name, "cpu"); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
@@ -28,7 +30,7 @@ void dlr_devices_free(dlr_devices *devices) {
         dlr_device *gpu = devices->cpu.next;
         devices->cpu.next = gpu->next;
         close_device(gpu);
-        free(gpu);
+        dlr_free(gpu);
     }
     close_device(&devices->cpu);
 }
@@ -47,14 +49,15 @@ static dlr_device *opened(dlr_devices *devices, int index) {
 
 static dlr_status open_gpu(dlr_context *ctx, const dlr_plugin *plugin, int index, dlr_device **result) {
     dlr_devices *devices = &ctx->devices;
-    dlr_device *gpu = calloc(1, sizeof *gpu);
+    dlr_device *gpu = dlr_allocate(ctx, 1, sizeof *gpu);
     snprintf(devices->text, sizeof devices->text, "out of memory");
     dlr_status status = gpu ? plugin->open(index, &gpu->state, devices->text) : DLR_ERROR_MEMORY;
     if (status != DLR_OK) {
-        free(gpu);
+        dlr_free(gpu);
         return status;
     }
     dlr_device_info info = {.size = sizeof info};
+    gpu->ctx = ctx;
     gpu->backend = plugin->backend;
     gpu->backend->describe(gpu->state, &info);
     gpu->backend->configure(gpu->state, devices->settings);
@@ -79,7 +82,7 @@ static dlr_status open_gpu(dlr_context *ctx, const dlr_plugin *plugin, int index
     dlr_plans_free(ctx);
     *end = gpu->next;
     close_device(gpu);
-    free(gpu);
+    dlr_free(gpu);
     return DLR_ERROR_DEVICE;
 }
 
@@ -102,7 +105,8 @@ static dlr_status find_gpu(dlr_context *ctx, int index, dlr_device **gpu, bool *
     return DLR_ERROR_ARGUMENT;
 }
 
-static void tell_choice(dlr_devices *devices, const dlr_device *device, bool has_driver) {
+static void log_choice(dlr_context *ctx, const dlr_device *device, bool has_driver) {
+    dlr_devices *devices = &ctx->devices;
     char line[DLR_MESSAGE_SIZE + 64];
     dlr_device_info info = {.size = sizeof info};
     device->backend->describe(device->state, &info);
@@ -113,8 +117,8 @@ static void tell_choice(dlr_devices *devices, const dlr_device *device, bool has
     else
         snprintf(line, sizeof line, "using cpu (%s, %d thread%s)", info.name, info.processors,
                  info.processors == 1 ? "" : "s");
-    if (devices->tell) devices->tell(line, has_driver);
-    devices->tell = NULL;
+    dlr_write_log(ctx, device != &devices->cpu ? DLR_LOG_INFO : has_driver ? DLR_LOG_WARNING : DLR_LOG_DEBUG, line);
+    devices->choice_logged = true;
 }
 
 /* The index in "cuda:N"; -1 for "cuda" or "auto", and -2 for anything else. */
@@ -142,7 +146,7 @@ dlr_device *dlr_find_device(dlr_context *ctx, const char *name, const char *devi
         return dlr_fail(ctx, status == DLR_ERROR_ARGUMENT ? status : DLR_ERROR_DEVICE,
                         "%s: the device '%s' is not available: %s. --device cpu needs no GPU", name,
                         automatic ? "cuda" : device, devices->text);
-    if (automatic) tell_choice(devices, found, has_driver);
+    if (automatic && !devices->choice_logged) log_choice(ctx, found, has_driver);
     return found;
 }
 
@@ -174,8 +178,6 @@ const char *dlr_default_device(dlr_context *ctx) {
 const char *dlr_default_device_request(const dlr_context *ctx) {
     return ctx->devices.chosen ? ctx->devices.chosen->name : "auto";
 }
-
-void dlr_on_device_choice(dlr_context *ctx, void (*tell)(const char *line, bool notable)) { ctx->devices.tell = tell; }
 
 /* ---- GPUs ---- */
 

@@ -13,14 +13,14 @@ typedef struct dlr_devices {
     size_t asked_limit; /* on each device's bytes, or 0 */
     dlr_settings settings;
     bool autocast;
-    void (*tell)(const char *line, bool notable);
+    bool choice_logged;
     char text[DLR_MESSAGE_SIZE];
 } dlr_devices;
 
 #define DLR_EACH_DEVICE(device, ctx) for (dlr_device *device = &(ctx)->devices.cpu; device; device = device->next)
 
 /* Returns false if there is no memory. */
-bool dlr_devices_start(dlr_devices *devices);
+bool dlr_devices_start(dlr_context *ctx);
 void dlr_devices_free(dlr_devices *devices);
 /* Opens it if need be. Returns NULL after leaving an error that blames `name`. */
 dlr_device *dlr_find_device(dlr_context *ctx, const char *name, const char *device);

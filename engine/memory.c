@@ -1,6 +1,5 @@
 #include "memory.h"
-#include <stdlib.h>
-#include <string.h>
+#include "binding.h"
 #include <sys/mman.h>
 
 /* A cache would hide overruns and uses after free from the address sanitizer. */
@@ -11,18 +10,6 @@ static const bool caching = true;
 #endif
 
 enum { CACHE_SLACK = 16 << 20, SMALL_CACHE_LIMIT = 8 << 20, REGION_BYTES = 32 << 20 };
-
-bool dlr_grow(void *array, size_t *capacity, size_t needed, size_t element_size) {
-    size_t wanted = needed < 8 ? 16 : 2 * needed;
-    if (needed > SIZE_MAX / 2 / element_size) return false;
-    void *old;
-    memcpy(&old, array, sizeof old);
-    void *grown = realloc(old, wanted * element_size);
-    if (!grown) return false;
-    memcpy(array, &grown, sizeof grown);
-    *capacity = wanted;
-    return true;
-}
 
 /* With 2^b classes in each doubling, a block is at most a 2^b-th too large. */
 static int class_of(const dlr_device *device, size_t bytes) {
@@ -92,7 +79,7 @@ void *dlr_block_retake(dlr_device *device, const void *block, size_t bytes) {
 void dlr_block_give(dlr_device *device, void *block, size_t bytes) {
     dlr_shelf *shelf = &device->shelves[class_of(device, bytes)];
     device->in_use -= bytes;
-    if (caches(device) && DLR_RESERVE(shelf->blocks, shelf->capacity, shelf->count + 1)) {
+    if (caches(device) && DLR_RESERVE(device->ctx, shelf->blocks, shelf->capacity, shelf->count + 1)) {
         shelf->blocks[shelf->count++] = block;
         device->cached += block_size(device, bytes);
     } else {
@@ -110,16 +97,17 @@ bool dlr_arena_free(dlr_device *device) {
 
 void dlr_blocks_free(dlr_device *device) {
     dlr_blocks_trim(device, 0);
-    for (int index = 0; index < DLR_BLOCK_CLASSES; index++) free(device->shelves[index].blocks);
+    for (int index = 0; index < DLR_BLOCK_CLASSES; index++) dlr_free(device->shelves[index].blocks);
 }
 
 bool dlr_is_small(size_t bytes) { return caching && bytes - 1 < (size_t)DLR_SMALL_CLASSES * DLR_SMALL_UNIT; }
 
 static void *new_small(dlr_small_cache *cache, size_t size) {
-    if (!dlr_is_small(size) || cache->region_used + size > REGION_BYTES) return aligned_alloc(DLR_SMALL_UNIT, size);
+    if (!dlr_is_small(size) || cache->region_used + size > REGION_BYTES || dlr_has_host_allocator(cache->ctx))
+        return dlr_allocate_aligned(cache->ctx, size, DLR_SMALL_UNIT);
     if (!cache->region) {
         void *region = mmap(NULL, REGION_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (region == MAP_FAILED) return aligned_alloc(DLR_SMALL_UNIT, size);
+        if (region == MAP_FAILED) return dlr_allocate_aligned(cache->ctx, size, DLR_SMALL_UNIT);
         cache->region = region;
     }
     cache->region_used += size;
@@ -149,7 +137,7 @@ void dlr_small_give(dlr_small_cache *cache, void *object, size_t bytes) {
     cache->in_use -= size;
     if (!in_region(cache, object)) {
         if (!dlr_is_small(size) || cache->cached > SMALL_CACHE_LIMIT) {
-            free(object);
+            dlr_free_aligned(cache->ctx, object);
             return;
         }
         cache->cached += size;
@@ -163,7 +151,7 @@ void dlr_small_free(dlr_small_cache *cache) {
         while (cache->free[index]) {
             void *object = cache->free[index];
             cache->free[index] = *(void **)object;
-            if (!in_region(cache, object)) free(object);
+            if (!in_region(cache, object)) dlr_free_aligned(cache->ctx, object);
         }
     }
     if (cache->region) munmap(cache->region, REGION_BYTES);

@@ -13,6 +13,7 @@ typedef struct dlr_shelf {
 
 /* A back end and its memory. */
 typedef struct dlr_device {
+    dlr_context *ctx;
     const dlr_backend *backend;
     void *state;
     char name[24];
@@ -44,8 +45,10 @@ void dlr_blocks_free(dlr_device *device);
 bool dlr_arena_free(dlr_device *device);
 
 /* Host memory for headers, graph nodes and the CPU's smallest blocks, aligned to DLR_SMALL_UNIT: free lists by size.
- * New objects are cut from one region while it lasts, whose pages take memory only once they are used. */
+ * New objects are cut from one region while it lasts, whose pages take memory only once they are used; but not if
+ * the host has given an allocator. */
 typedef struct dlr_small_cache {
+    dlr_context *ctx;
     void *free[DLR_SMALL_CLASSES];
     size_t in_use;
     size_t cached; /* outside the region */
@@ -63,9 +66,17 @@ static inline void dlr_prefetch(const void *object, size_t bytes) {
     for (size_t at = 0; at < bytes; at += DLR_SMALL_UNIT) __builtin_prefetch((const char *)object + at, 1);
 }
 
-/* Makes room for `needed` elements in the malloc'ed array whose address is `array`. On failure nothing changes. */
-bool dlr_grow(void *array, size_t *capacity, size_t needed, size_t element_size);
-#define DLR_RESERVE(array, capacity, needed) \
-    ((needed) <= (capacity) || dlr_grow((void *)&(array), &(capacity), needed, sizeof(__typeof__(*(array)))))
+/* Host memory that is not cleared, from the allocator of `ctx`, which may be NULL. See also dlr_allocate(). */
+void *dlr_allocate_aligned(dlr_context *ctx, size_t bytes, size_t alignment);
+void dlr_free_aligned(dlr_context *ctx, void *block);
+/* As dlr_allocate(), for the context itself. `allocator` may be NULL. */
+void *dlr_allocate_with(const dlr_allocator *allocator, size_t bytes);
+bool dlr_has_host_allocator(const dlr_context *ctx);
+
+/* Makes room for `needed` elements in the array whose address is `array`, and which is NULL or for dlr_free(). On
+ * failure nothing changes. */
+bool dlr_grow(dlr_context *ctx, void *array, size_t *capacity, size_t needed, size_t element_size);
+#define DLR_RESERVE(ctx, array, capacity, needed) \
+    ((needed) <= (capacity) || dlr_grow(ctx, (void *)&(array), &(capacity), needed, sizeof(__typeof__(*(array)))))
 
 #endif

@@ -23,7 +23,9 @@ void dlr_release(dlr_context *ctx, dlr_tensor *x) {
 }
 
 /* One entry always stays free, for dlr_scope_return(). */
-static bool reserve_held(dlr_context *ctx) { return DLR_RESERVE(ctx->held, ctx->held_capacity, ctx->held_count + 2); }
+static bool reserve_held(dlr_context *ctx) {
+    return DLR_RESERVE(ctx, ctx->held, ctx->held_capacity, ctx->held_count + 2);
+}
 
 dlr_tensor *dlr_hold(dlr_context *ctx, dlr_tensor *x) {
     if (!x) return NULL;
@@ -37,7 +39,7 @@ static void release_down_to(dlr_context *ctx, size_t count) {
 }
 
 dlr_status dlr_scope_begin(dlr_context *ctx) {
-    if (!reserve_held(ctx) || !DLR_RESERVE(ctx->scopes, ctx->scope_capacity, ctx->scope_count + 1)) {
+    if (!reserve_held(ctx) || !DLR_RESERVE(ctx, ctx->scopes, ctx->scope_capacity, ctx->scope_count + 1)) {
         dlr_fail_host_memory(ctx, "scope");
         return DLR_ERROR_MEMORY;
     }

@@ -16,7 +16,7 @@ static void *open_twin(const dlr_device *device, char *message) {
     void *state = NULL;
     if (device->backend == &dlr_cpu_backend) {
         snprintf(message, DLR_MESSAGE_SIZE, "out of memory");
-        state = dlr_cpu_new();
+        state = dlr_cpu_new(device->ctx);
         if (state) dlr_cpu_set_path(state, dlr_cpu_path(device->state));
         return state;
     }
@@ -36,7 +36,7 @@ static bool check(dlr_context *ctx, const char *name, const dlr_device *device, 
     char message[DLR_MESSAGE_SIZE];
     void *state = open_twin(device, message);
     if (!state) return dlr_fail(ctx, DLR_ERROR_DEVICE, "%s: %s cannot be checked: %s", name, device->name, message);
-    bool passed = dlr_compare_backend(device->backend, state, parts, DLR_KERNEL_NONE, message);
+    bool passed = dlr_compare_backend(ctx, device->backend, state, parts, DLR_KERNEL_NONE, message);
     device->backend->close(state);
     return passed || dlr_fail(ctx, DLR_ERROR_DEVICE, "%s: %s failed its self-check %s%s", name, device->name, message,
                               remedy(device, parts, message));

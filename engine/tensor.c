@@ -44,10 +44,19 @@ bool dlr_storage_realize(dlr_context *ctx, const char *name, dlr_storage *storag
     return storage->data != NULL;
 }
 
+/* The owner may reuse the memory at once, so a GPU must have done with it. */
+static void hand_back(dlr_context *ctx, const dlr_storage *storage) {
+    dlr_wait_for(ctx, storage->device, "release");
+    if (storage->release) storage->release(storage->owner);
+}
+
 void dlr_storage_drop_if_unused(dlr_context *ctx, dlr_storage *storage) {
     if (storage->refs > 0 || storage->slot >= 0) return;
     dlr_constants_drop(storage);
-    if (storage->data) dlr_block_give(storage->device, storage->data, storage->bytes);
+    if (storage->foreign)
+        hand_back(ctx, storage);
+    else if (storage->data)
+        dlr_block_give(storage->device, storage->data, storage->bytes);
     dlr_small_give(&ctx->small, storage, sizeof *storage);
 }
 

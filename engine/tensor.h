@@ -17,6 +17,10 @@ typedef struct dlr_storage {
     uint64_t version; /* counts writes, so that autograd notices a changed saved tensor */
     bool lost;        /* the step that should have computed it failed */
     bool exposed;     /* the user has its address, so `version` may miss writes */
+    /* See dlr_wrap(). */
+    bool foreign, read_only;
+    void (*release)(void *owner);
+    void *owner;
     /* See plan/constants.h. */
     uint64_t identity;              /* unique in the context, or 0 until that is needed */
     struct dlr_constant *constants; /* what plans have made of its values */
@@ -31,7 +35,7 @@ struct dlr_tensor {
     dlr_storage *storage;
     int64_t refs;
 
-    bool read_only; /* came from reshape, so it may or may not share memory */
+    bool read_only; /* came from reshape, so it may or may not share memory; or its storage is read-only */
     bool is_number; /* came from dlr_number() */
     double number;
 

@@ -6,7 +6,6 @@
 #include "routine_tables.h"
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -51,6 +50,7 @@ static const struct {
 enum { PATH_COUNT = sizeof paths / sizeof *paths, MAX_CANDIDATES = 12 };
 
 struct dlr_cpu {
+    dlr_context *ctx;
     dlr_pool *pool, *alone; /* the second has one thread, for the parts of a band */
     dlr_small_cache small;
     int threads, path;
@@ -106,7 +106,7 @@ void dlr_cpu_set_winograd(dlr_cpu *cpu, bool allowed) {
 }
 
 bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads) {
-    dlr_pool *pool = dlr_pool_new(threads);
+    dlr_pool *pool = dlr_pool_new_in(cpu->ctx, threads);
     if (!pool) return false;
     dlr_pool_free(cpu->pool);
     cpu->pool = pool;
@@ -118,10 +118,12 @@ const char *dlr_cpu_path(const dlr_cpu *cpu) { return paths[cpu->path].name; }
 bool dlr_cpu_winograd(const dlr_cpu *cpu) { return !cpu->without_winograd; }
 int dlr_cpu_threads(const dlr_cpu *cpu) { return cpu->threads; }
 
-dlr_cpu *dlr_cpu_new(void) {
-    dlr_cpu *cpu = calloc(1, sizeof *cpu);
-    if (cpu) cpu->alone = dlr_pool_new(1);
-    if (cpu && cpu->alone && dlr_cpu_set_threads(cpu, 1) && dlr_cpu_set_path(cpu, NULL)) return cpu;
+dlr_cpu *dlr_cpu_new(dlr_context *ctx) {
+    dlr_cpu *cpu = dlr_allocate(ctx, 1, sizeof *cpu);
+    if (!cpu) return NULL;
+    cpu->ctx = cpu->small.ctx = ctx;
+    cpu->alone = dlr_pool_new_in(ctx, 1);
+    if (cpu->alone && dlr_cpu_set_threads(cpu, 1) && dlr_cpu_set_path(cpu, NULL)) return cpu;
     dlr_cpu_free(cpu);
     return NULL;
 }
@@ -131,7 +133,7 @@ void dlr_cpu_free(dlr_cpu *cpu) {
     dlr_pool_free(cpu->pool);
     dlr_pool_free(cpu->alone);
     dlr_small_free(&cpu->small);
-    free(cpu);
+    dlr_free(cpu);
 }
 
 void dlr_cpu_fail(dlr_cpu_job *job, const char *format, ...) {
@@ -143,21 +145,24 @@ void dlr_cpu_fail(dlr_cpu_job *job, const char *format, ...) {
     job->failed = true;
 }
 
-/* Large blocks ask for huge pages, which spare the kernels most of their TLB misses. */
+/* Large blocks ask for huge pages, which spare the kernels most of their TLB misses. A host's pages are its own
+ * business. */
 static void *allocate(void *state, size_t bytes) {
     enum { HUGE_PAGE = 2 << 20 };
-    if (dlr_is_small(bytes)) return dlr_small_take(&((dlr_cpu *)state)->small, bytes);
-    void *data;
-    if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : 64, bytes) != 0) return NULL;
-    if (bytes >= HUGE_PAGE) madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    dlr_cpu *cpu = state;
+    if (dlr_is_small(bytes)) return dlr_small_take(&cpu->small, bytes);
+    bool huge = bytes >= HUGE_PAGE && !dlr_has_host_allocator(cpu->ctx);
+    void *data = dlr_allocate_aligned(cpu->ctx, bytes, huge ? HUGE_PAGE : 64);
+    if (data && huge) madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     return data;
 }
 
 static void release(void *state, void *data, size_t bytes) {
+    dlr_cpu *cpu = state;
     if (dlr_is_small(bytes))
-        dlr_small_give(&((dlr_cpu *)state)->small, data, bytes);
+        dlr_small_give(&cpu->small, data, bytes);
     else
-        free(data);
+        dlr_free_aligned(cpu->ctx, data);
 }
 
 static dlr_status transfer(void *state, void *to, const void *from, size_t bytes, char *message) {

@@ -4,14 +4,18 @@
 
 #include "backend.h"
 #include "binding.h"
+#include "cpu/pool.h"
 
 typedef struct dlr_cpu dlr_cpu;
 
 extern const dlr_backend dlr_cpu_backend;
 
-/* The back end's state, with one thread and the best path; NULL if there is no memory. */
-dlr_cpu *dlr_cpu_new(void);
+/* The back end's state, with one thread and the best path; NULL if there is no memory. `ctx` may be NULL. */
+dlr_cpu *dlr_cpu_new(dlr_context *ctx);
 void dlr_cpu_free(dlr_cpu *cpu);
+
+/* As dlr_pool_new(), from the context's allocator. */
+dlr_pool *dlr_pool_new_in(dlr_context *ctx, int threads);
 
 bool dlr_cpu_set_threads(dlr_cpu *cpu, int threads);
 int dlr_cpu_threads(const dlr_cpu *cpu);

@@ -2,9 +2,10 @@
  * caller waits only for those that joined. So a worker that is asleep, or that lost its core to another process, delays
  * nobody. No more threads run than the process has processors: others could only take a core from one at work. */
 #include "cpu/pool.h"
-#include "binding.h"
+#include "cpu/cpu.h"
 #include "cpu/float_mode.h"
 #include "cpu/host.h"
+#include "memory.h"
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -12,7 +13,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -35,6 +35,7 @@ struct dlr_pool {
     _Alignas(64) _Atomic uint32_t state;
     _Atomic int sleepers, sleeping_callers;
     _Atomic bool stopping;
+    dlr_context *ctx;
     dlr_pool_task task;
     void *argument;
     dlr_float_mode float_mode; /* the caller's */
@@ -126,23 +127,27 @@ static void announce(dlr_pool *pool, uint32_t flags) {
     wake(pool, &pool->sleepers);
 }
 
-dlr_pool *dlr_pool_new(int threads) {
+dlr_pool *dlr_pool_new_in(dlr_context *ctx, int threads) {
     if (threads > 1) threads = (int)dlr_min64(threads, dlr_host_processors());
     size_t bytes = sizeof(dlr_pool) + (size_t)threads * sizeof(share);
-    dlr_pool *pool = aligned_alloc(64, bytes);
+    dlr_pool *pool = dlr_allocate_aligned(ctx, bytes, 64);
     if (!pool) return NULL;
     memset(pool, 0, bytes);
+    pool->ctx = ctx;
     pool->threads = threads;
     return pool;
 }
 
+dlr_pool *dlr_pool_new(int threads) { return dlr_pool_new_in(NULL, threads); }
+
 void dlr_pool_free(dlr_pool *pool) {
-    if (pool && pool->process == getpid()) { /* a forked child has no workers */
+    if (!pool) return;
+    if (pool->process == getpid()) { /* a forked child has no workers */
         atomic_store(&pool->stopping, true);
         announce(pool, 0);
         for (int t = 1; t <= pool->started; t++) pthread_join(pool->shares[t].thread, NULL);
     }
-    free(pool);
+    dlr_free_aligned(pool->ctx, pool);
 }
 
 void dlr_parallel(dlr_pool *pool, int64_t count, dlr_pool_task task, void *argument) {

@@ -11,12 +11,22 @@ DLR_API const char *dlr_version(void);
 
 /* ---- Contexts ---- */
 
+/* Where a context gets the host memory for its tensors, plans, graph and all else that it holds. allocate() returns
+ * `bytes` (never 0) at a multiple of `alignment`, which is 16 or 64, or NULL. Both functions are
+ * called only within calls of the library, on the caller's thread, and must not call it in turn. */
+typedef struct dlr_allocator {
+    void *(*allocate)(void *user, size_t bytes, size_t alignment);
+    void (*release)(void *user, void *block);
+    void *user;
+} dlr_allocator;
+
 /* In every option struct, set `size` to its sizeof; fields past that size take their defaults. */
 typedef struct dlr_context_options {
     size_t size;
     int threads;         /* 0: $DLR_THREADS, else what the affinity mask and the cgroup allow */
     const char *isa;     /* "portable", "avx2", "avx512" or "reference"; NULL: $DLR_ISA, else the best there is */
     size_t memory_limit; /* bytes for tensors; 0: $DLR_MEMORY_LIMIT, else the machine's or the cgroup's memory */
+    const dlr_allocator *allocator; /* is copied, and needs both functions; NULL: the C library's */
 } dlr_context_options;
 
 /* Returns NULL only if there is no memory for the context itself. A bad option or environment variable gives a
@@ -29,6 +39,13 @@ DLR_API void dlr_context_free(dlr_context *ctx);
 DLR_API const char *dlr_error(const dlr_context *ctx);
 DLR_API dlr_status dlr_error_status(const dlr_context *ctx);
 DLR_API void dlr_clear_error(dlr_context *ctx);
+
+typedef enum dlr_log_level { DLR_LOG_DEBUG = 0, DLR_LOG_INFO, DLR_LOG_WARNING } dlr_log_level;
+/* Receives a message without a final newline. It must not use the context. */
+typedef void (*dlr_log_sink)(void *user, dlr_log_level level, const char *message);
+/* Where remarks go that are no errors: the device that "auto" took, and what a hosted script prints. Without a sink,
+ * as at first, they are dropped. */
+DLR_API void dlr_set_log_sink(dlr_context *ctx, dlr_log_sink sink, void *user);
 
 /* The CPU back end's threads, from 1 to 1024. Workers start when a kernel first needs them. */
 DLR_API dlr_status dlr_set_threads(dlr_context *ctx, int threads);
@@ -83,6 +100,26 @@ DLR_API dlr_tensor *dlr_full(dlr_context *ctx, dlr_dtype dtype, const int64_t *s
 DLR_API dlr_tensor *dlr_full_like(dlr_context *ctx, dlr_tensor *like, dlr_dtype dtype, double value);
 /* Copies row-major `data` of type `dtype`. */
 DLR_API dlr_tensor *dlr_from_data(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim, const void *data);
+
+typedef struct dlr_wrap_options {
+    size_t size;
+    const int64_t *strides; /* in elements, none negative; NULL: row-major */
+    const char *device;     /* where the memory is; NULL: "cpu" */
+    bool read_only;         /* writing in place is an error, and dlr_set_requires_grad() takes a copy */
+    bool stable;            /* only ops will change the values, so planned steps may keep packed copies of them */
+    /* Unless it is NULL, this is called once when no tensor, pending step or GPU uses the memory any more. That is
+     * within a call of the library, which it may enter only through dlr_release(). */
+    void (*release)(void *owner);
+    void *owner;
+} dlr_wrap_options;
+
+/* A tensor on the caller's memory, whatever the default device. `data` is its first element and is aligned to the
+ * element's size. Ops read and write it when they run: in a planned step at its end. Autograd does not notice the
+ * caller's own writes, and nothing notices that two wraps overlap, so wrap memory once and take views.
+ * `options` may be NULL. A call that fails does not call release(). */
+DLR_API dlr_tensor *dlr_wrap(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim, void *data,
+                             const dlr_wrap_options *options);
+
 /* A plain number as an operand of element-wise ops. It adopts the other operand's type, as Python's numbers do in
  * PyTorch; a whole number counts as an integer. In a planned step it is data, so a new value needs no new plan. */
 DLR_API dlr_tensor *dlr_number(dlr_context *ctx, double value);

@@ -23,9 +23,9 @@ DLR_API dlr_status dlr_world_join(dlr_context *ctx);
 /* Ends this rank's part in a job that went well; call it from the thread that joined. Ranks that still wait for this
  * one get an error. It returns once the others have left too, and fails if a collective has. */
 DLR_API dlr_status dlr_world_leave(dlr_context *ctx);
-/* `tell` gets a line, and `true`, when a group's first rank has something that a user should know, such as that ranks
- * share a GPU. It must be a C function, or NULL. */
-DLR_API void dlr_on_world_notice(void (*tell)(const char *line, bool notable));
+/* As dlr_set_log_sink(), for the world, which belongs to no context. A group's first rank warns there, on any thread,
+ * of what a user should know, such as that ranks share a GPU. */
+DLR_API void dlr_set_world_log_sink(dlr_log_sink sink, void *user);
 
 /* ---- Groups ---- */
 

@@ -1,19 +1,18 @@
 /* Copies from one device to another. */
 #include "autograd.h"
-#include <stdlib.h>
 
 /* Between two GPUs, in pieces through the host. */
 static dlr_status relay(dlr_device *to, char *target, dlr_device *from, const char *source, size_t bytes,
                         char *message) {
     enum { PIECE = 8 << 20 };
-    void *piece = malloc(bytes < PIECE ? bytes : PIECE);
+    void *piece = dlr_allocate(to->ctx, 1, bytes < PIECE ? bytes : PIECE);
     dlr_status status = piece ? DLR_OK : DLR_ERROR_MEMORY;
     for (size_t done = 0; done < bytes && status == DLR_OK; done += PIECE) {
         size_t size = bytes - done < PIECE ? bytes - done : PIECE;
         status = from->backend->download(from->state, piece, source + done, size, message);
         if (status == DLR_OK) status = to->backend->upload(to->state, target + done, piece, size, message);
     }
-    free(piece);
+    dlr_free(piece);
     return status;
 }
 

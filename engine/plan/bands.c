@@ -3,7 +3,6 @@
  * One band is open at a time. An instruction that cannot join it goes before it if it is independent of it, and
  * otherwise waits until after it. A large one that could be in a band, but not in this one, starts the next. */
 #include "plan/plan.h"
-#include <stdlib.h>
 
 enum {
     LEAST_CYCLES = 4000,        /* of an instruction that is worth a band */
@@ -188,9 +187,9 @@ static void place(former *f, size_t i) {
 
 void dlr_plan_form_bands(dlr_plan *plan) {
     if (!plan->device->backend->cut || plan->instr_count < 2) return;
-    former *f = calloc(1, sizeof *f);
-    usage *usages = calloc(2 * plan->slot_count + 1, sizeof *usages);
-    dlr_plan_instr *ordered = malloc(plan->instr_count * sizeof *ordered);
+    former *f = dlr_allocate(plan->ctx, 1, sizeof *f);
+    usage *usages = dlr_allocate(plan->ctx, 2 * plan->slot_count + 1, sizeof *usages);
+    dlr_plan_instr *ordered = dlr_allocate(plan->ctx, plan->instr_count, sizeof *ordered);
     plan->out_of_memory |= !f || !usages || !ordered;
     if (f && usages && ordered) {
         f->plan = plan;
@@ -204,7 +203,7 @@ void dlr_plan_form_bands(dlr_plan *plan) {
         ordered = plan->instrs;
         plan->instrs = f->ordered;
     }
-    free(ordered);
-    free(usages);
-    free(f);
+    dlr_free(ordered);
+    dlr_free(usages);
+    dlr_free(f);
 }

@@ -1,6 +1,5 @@
 /* From a recording's key to its plan. */
 #include "plan/plan.h"
-#include <stdlib.h>
 #include <string.h>
 
 static void decode(dlr_plan *plan, dlr_plan_operand *operands) {
@@ -111,15 +110,16 @@ static bool run_passes(dlr_plan *plan, const pass *passes) {
 }
 
 dlr_plan *dlr_plan_build(dlr_context *ctx, const int64_t *key, size_t key_size) {
-    dlr_plan *plan = calloc(1, sizeof *plan);
+    dlr_plan *plan = dlr_allocate(ctx, 1, sizeof *plan);
     if (!plan) return dlr_fail_host_memory(ctx, "step");
+    plan->ctx = ctx;
     plan->device = ctx->recording.device;
     plan->key_size = key_size;
     plan->instr_count = plan->recorded_instrs = (size_t)key[key_size - 3];
     plan->slot_count = plan->slot_capacity = plan->recorded_slots = (size_t)key[key_size - 1];
     plan->key = dlr_plan_allocate(plan, key_size * sizeof *key);
-    plan->instrs = calloc(plan->instr_count, sizeof *plan->instrs);
-    plan->slots = calloc(plan->slot_count + 1, sizeof *plan->slots);
+    plan->instrs = dlr_allocate(ctx, plan->instr_count, sizeof *plan->instrs);
+    plan->slots = dlr_allocate(ctx, plan->slot_count + 1, sizeof *plan->slots);
     dlr_plan_operand *operands = dlr_plan_allocate(plan, (size_t)key[key_size - 2] * sizeof *operands);
     if (plan->key && plan->instrs && plan->slots && operands) {
         memcpy(plan->key, key, key_size * sizeof *key);

@@ -302,5 +302,5 @@ void dlr_plan_gather_chains(dlr_plan *plan) {
     dlr_plan_assess_risks(plan);
     for (size_t at = 0; at < plan->instr_count; at++) visit(&g, at);
     close_chains(&g, g.open);
-    free(g.slots);
+    dlr_free(g.slots);
 }

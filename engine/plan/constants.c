@@ -1,5 +1,4 @@
 #include "plan/constants.h"
-#include <stdlib.h>
 #include <string.h>
 
 /* When a bound is reached, only those that have long been idle make way. Otherwise models that take turns would push
@@ -17,7 +16,7 @@ void dlr_constant_free(dlr_constant *constant) {
     dlr_device *device = constant->storage->device;
     device->constant_bytes -= constant->bytes;
     dlr_block_give(device, constant->block, constant->bytes);
-    free(constant);
+    dlr_free(constant);
 }
 
 void dlr_constants_free(dlr_context *ctx) {
@@ -62,17 +61,16 @@ dlr_constant *dlr_constant_new(dlr_context *ctx, dlr_storage *storage, const int
                                uint64_t versions, size_t bytes) {
     if (!has_room(storage, bytes)) free_idle(ctx);
     if (!has_room(storage, bytes)) return NULL;
-    dlr_constant *constant = malloc(sizeof *constant + key_size * sizeof *key);
+    dlr_constant *constant = dlr_allocate(ctx, 1, sizeof *constant + key_size * sizeof *key);
     void *block = constant ? dlr_block_take(storage->device, bytes) : NULL;
     if (!block) {
-        free(constant);
+        dlr_free(constant);
         return NULL;
     }
     dlr_constant **first = &ctx->plans.constants;
     *constant =
         (dlr_constant){block, bytes, versions, this_run(ctx), storage, storage->constants, *first, first, key_size};
     memcpy(constant->key, key, key_size * sizeof *key);
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): freeing the first one has changed `*first`, through its link */
     if (*first) (*first)->link = &constant->next;
     *first = storage->constants = constant;
     storage->device->constant_bytes += bytes;

@@ -31,7 +31,7 @@ void dlr_plan_rename(dlr_plan *plan) {
             if (*operand) dlr_move_operand(plan, operand, names[dlr_slot_of(*operand)]);
         }
     }
-    free(names);
+    dlr_free(names);
 }
 
 typedef struct lodging {
@@ -124,5 +124,5 @@ void dlr_plan_join(dlr_plan *plan) {
         step->instr = lodged(step->instr, lodgings, &changed);
         step->dropped = is_part(&step->instr) && step->instr.in[0] == step->instr.out[0];
     }
-    free(lodgings);
+    dlr_free(lodgings);
 }

@@ -1,6 +1,5 @@
 /* A plan's memory, and the changes that passes make to it. */
 #include "plan/plan.h"
-#include <stdlib.h>
 
 typedef struct dlr_plan_memory {
     struct dlr_plan_memory *next;
@@ -18,7 +17,7 @@ static void *checked(dlr_plan *plan, void *memory) {
 }
 
 void *dlr_plan_allocate(dlr_plan *plan, size_t bytes) {
-    dlr_plan_memory *memory = checked(plan, calloc(1, sizeof *memory + bytes));
+    dlr_plan_memory *memory = checked(plan, dlr_allocate(plan->ctx, 1, sizeof *memory + bytes));
     if (!memory) return NULL;
     memory->next = plan->memory;
     plan->memory = memory;
@@ -31,16 +30,16 @@ void dlr_plan_free(dlr_plan *plan) {
         if (plan->graphs[t]) plan->device->backend->forget(plan->device->state, plan->graphs[t]);
     for (dlr_plan_memory *memory = plan->memory, *next; memory; memory = next) {
         next = memory->next;
-        free(memory);
+        dlr_free(memory);
     }
-    free(plan->insertions);
-    free(plan->instrs);
-    free(plan->slots);
-    free(plan);
+    dlr_free(plan->insertions);
+    dlr_free(plan->instrs);
+    dlr_free(plan->slots);
+    dlr_free(plan);
 }
 
 size_t dlr_plan_add_slot(dlr_plan *plan, size_t bytes) {
-    plan->out_of_memory |= !DLR_RESERVE(plan->slots, plan->slot_capacity, plan->slot_count + 1);
+    plan->out_of_memory |= !DLR_RESERVE(plan->ctx, plan->slots, plan->slot_capacity, plan->slot_count + 1);
     if (plan->out_of_memory) return DLR_PLAN_NONE;
     plan->slots[plan->slot_count] = (dlr_plan_slot){.kind = DLR_SLOT_TEMPORARY, .bytes = bytes};
     return plan->slot_count++;
@@ -61,7 +60,8 @@ dlr_view *dlr_plan_copy_view(dlr_plan *plan, const dlr_view *view) {
 }
 
 bool dlr_plan_insert(dlr_plan *plan, size_t before, const dlr_plan_instr *instr) {
-    plan->out_of_memory |= !DLR_RESERVE(plan->insertions, plan->insertion_capacity, plan->insertion_count + 1);
+    plan->out_of_memory |=
+        !DLR_RESERVE(plan->ctx, plan->insertions, plan->insertion_capacity, plan->insertion_count + 1);
     if (plan->out_of_memory) return false;
     plan->insertions[plan->insertion_count++] = (dlr_plan_insertion){before, *instr};
     return true;
@@ -70,8 +70,8 @@ bool dlr_plan_insert(dlr_plan *plan, size_t before, const dlr_plan_instr *instr)
 /* Moves each instruction up by the insertions that come before it, and puts those in the gaps. */
 static void make_insertions(dlr_plan *plan) {
     size_t count = plan->instr_count, total = count + plan->insertion_count;
-    size_t *place = checked(plan, calloc(count + 2, sizeof *place));
-    dlr_plan_instr *instrs = checked(plan, malloc(total * sizeof *instrs));
+    size_t *place = checked(plan, dlr_allocate(plan->ctx, count + 2, sizeof *place));
+    dlr_plan_instr *instrs = checked(plan, dlr_allocate(plan->ctx, total, sizeof *instrs));
     if (place && instrs) {
         for (size_t n = 0; n < plan->insertion_count; n++) place[plan->insertions[n].before + 1]++;
         for (size_t i = 0; i <= count; i++) place[i + 1] += place[i] + 1;
@@ -83,9 +83,9 @@ static void make_insertions(dlr_plan *plan) {
         plan->instr_count = total;
         instrs = earlier;
     }
-    free(place);
-    free(instrs);
-    free(plan->insertions);
+    dlr_free(place);
+    dlr_free(instrs);
+    dlr_free(plan->insertions);
     plan->insertions = NULL;
     plan->insertion_count = plan->insertion_capacity = 0;
 }

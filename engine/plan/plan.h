@@ -60,6 +60,7 @@ typedef struct dlr_plan_slot {
 } dlr_plan_slot;
 
 typedef struct dlr_plan {
+    dlr_context *ctx;
     dlr_device *device;
     int64_t *key;
     size_t key_size;

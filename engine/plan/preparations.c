@@ -6,7 +6,6 @@
  * is the same either way, and so are the bits. */
 #include "plan/constants.h"
 #include "plan/plan.h"
-#include <stdlib.h>
 #include <string.h>
 
 enum { WEIGHT = 1, SIGHTINGS = 16 };
@@ -217,7 +216,8 @@ static bool trains(const dlr_plan *plan) {
 
 void dlr_plan_find_preparations(dlr_plan *plan) {
     if (!plan->device->backend->pack || trains(plan)) return;
-    finder f = {plan, calloc(plan->slot_count + 1, sizeof *f.slots), calloc(plan->instr_count + 1, sizeof *f.instrs)};
+    finder f = {plan, dlr_allocate(plan->ctx, plan->slot_count + 1, sizeof *f.slots),
+                dlr_allocate(plan->ctx, plan->instr_count + 1, sizeof *f.instrs)};
     plan->out_of_memory |= !f.slots || !f.instrs;
     if (f.slots && f.instrs) {
         dlr_plan_trace(plan);
@@ -225,8 +225,8 @@ void dlr_plan_find_preparations(dlr_plan *plan) {
         for (size_t i = plan->instr_count; i-- > 0;)
             if (!f.instrs[i].spoilt && (f.instrs[i].count || f.instrs[i].packed_bytes)) add_preparation(&f, i);
     }
-    free(f.slots);
-    free(f.instrs);
+    dlr_free(f.slots);
+    dlr_free(f.instrs);
 }
 
 /* ---- In a run ---- */

@@ -79,5 +79,5 @@ void dlr_plan_recompute(dlr_plan *plan) {
     }
     dlr_sweep_start(plan);
     repeat_where_due(plan, recipes);
-    free(recipes);
+    dlr_free(recipes);
 }

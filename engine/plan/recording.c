@@ -1,24 +1,25 @@
 /* Recording a step's instructions. */
 #include "action.h"
 #include "profile/profile.h"
-#include <stdlib.h>
 #include <string.h>
 
 enum { INSTR_WORDS = 2 + DLR_MAX_ATTRS + DLR_MAX_OPERANDS * (3 + 2 * DLR_MAX_DIMS), SLOT_WORDS = 2, COUNT_WORDS = 3 };
 
 /* Also reserves the words that closing adds, so that closing cannot fail. */
-static bool reserve(dlr_recording *r) {
+static bool reserve(dlr_context *ctx) {
+    dlr_recording *r = &ctx->recording;
     size_t slots = r->slot_count + DLR_MAX_OPERANDS;
-    return DLR_RESERVE(r->words, r->word_capacity, r->word_count + INSTR_WORDS + SLOT_WORDS * slots + COUNT_WORDS) &&
-           DLR_RESERVE(r->instrs, r->instr_capacity, r->instr_count + 1) &&
-           DLR_RESERVE(r->offsets, r->operand_capacity, r->operand_count + DLR_MAX_OPERANDS) &&
-           DLR_RESERVE(r->slots, r->slot_capacity, slots);
+    return DLR_RESERVE(ctx, r->words, r->word_capacity,
+                       r->word_count + INSTR_WORDS + SLOT_WORDS * slots + COUNT_WORDS) &&
+           DLR_RESERVE(ctx, r->instrs, r->instr_capacity, r->instr_count + 1) &&
+           DLR_RESERVE(ctx, r->offsets, r->operand_capacity, r->operand_count + DLR_MAX_OPERANDS) &&
+           DLR_RESERVE(ctx, r->slots, r->slot_capacity, slots);
 }
 
 bool dlr_record(dlr_context *ctx, dlr_device *device, const dlr_op *op, const dlr_call *call,
                 const dlr_numbers *numbers) {
     dlr_recording *r = &ctx->recording;
-    if (!reserve(r)) return dlr_fail_host_memory(ctx, op->name);
+    if (!reserve(ctx)) return dlr_fail_host_memory(ctx, op->name);
     /* A size that can never fit is refused here, where the error can point at its op. */
     if (call->out[0] && call->out[0]->storage->bytes > device->limit)
         return dlr_fail_device_memory(ctx, op->name, device, call->out[0]->storage->bytes);
@@ -82,10 +83,10 @@ void dlr_step_discard(dlr_context *ctx) {
 
 void dlr_recording_free(dlr_context *ctx) {
     dlr_step_discard(ctx);
-    free(ctx->recording.words);
-    free(ctx->recording.instrs);
-    free(ctx->recording.offsets);
-    free(ctx->recording.slots);
+    dlr_free(ctx->recording.words);
+    dlr_free(ctx->recording.instrs);
+    dlr_free(ctx->recording.offsets);
+    dlr_free(ctx->recording.slots);
 }
 
 static void run_pending(dlr_context *ctx) {

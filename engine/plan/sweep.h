@@ -3,7 +3,6 @@
 #define DLR_PLAN_SWEEP_H
 
 #include "plan/plan.h"
-#include <stdlib.h>
 
 /* In a sweep, a slot's `uses` counts those of the current instruction and the later ones, while `written_until` and
  * `used_until` look only at the earlier ones. */
@@ -14,7 +13,7 @@ static inline void dlr_sweep_start(dlr_plan *plan) {
 
 /* A zeroed entry for each slot, which the pass frees, or NULL. */
 static inline void *dlr_sweep_notes(dlr_plan *plan, size_t entry_bytes) {
-    void *notes = calloc(plan->slot_count + 1, entry_bytes);
+    void *notes = dlr_allocate(plan->ctx, plan->slot_count + 1, entry_bytes);
     plan->out_of_memory |= !notes;
     return notes;
 }

@@ -1,7 +1,6 @@
 /* Taking a profile: the sums for each entry, and the events of the trace. */
 #include "profile/profile.h"
 #include "band.h"
-#include <stdlib.h>
 #include <string.h>
 
 enum { DEFAULT_EVENTS = 200000 };
@@ -10,14 +9,14 @@ dlr_status dlr_profile_start(dlr_context *ctx, const dlr_profile_options *given)
     dlr_profile_options options = {.size = sizeof options};
     if (ctx->profiling) dlr_fail(ctx, DLR_ERROR_STATE, "profile: one is running already; stop it first");
     if (!dlr_check_options(ctx, "profile", &options, sizeof options, given)) return ctx->status;
-    if (!ctx->layers) ctx->layers = calloc(1, sizeof *ctx->layers);
-    dlr_profile *profile = ctx->layers ? calloc(1, sizeof *profile) : NULL;
+    if (!ctx->layers) ctx->layers = dlr_allocate(ctx, 1, sizeof *ctx->layers);
+    dlr_profile *profile = ctx->layers ? dlr_allocate(ctx, 1, sizeof *profile) : NULL;
     if (!profile) {
         dlr_fail_host_memory(ctx, "profile");
         return ctx->status;
     }
-    if (ctx->profile) free(ctx->profile->events);
-    free(ctx->profile);
+    if (ctx->profile) dlr_free(ctx->profile->events);
+    dlr_free(ctx->profile);
     profile->max_events = options.max_events ? options.max_events : DEFAULT_EVENTS;
     profile->start = dlr_seconds();
     ctx->profile = profile;
@@ -32,10 +31,10 @@ void dlr_profile_stop(dlr_context *ctx) {
 }
 
 void dlr_profile_free(dlr_context *ctx) {
-    for (uint32_t i = 0; ctx->layers && i < ctx->layers->index.count; i++) free(ctx->layers->names[i]);
-    if (ctx->profile) free(ctx->profile->events);
-    free(ctx->profile);
-    free(ctx->layers);
+    for (uint32_t i = 0; ctx->layers && i < ctx->layers->index.count; i++) dlr_free(ctx->layers->names[i]);
+    if (ctx->profile) dlr_free(ctx->profile->events);
+    dlr_free(ctx->profile);
+    dlr_free(ctx->layers);
 }
 
 const dlr_profile_entry *dlr_profile_entry_at(const dlr_context *ctx, size_t index) {
@@ -77,7 +76,7 @@ void dlr_profile_set_layer(dlr_context *ctx, const char *name) {
     dlr_index *index = &ctx->layers->index;
     uint32_t *number = find(index, hash_text(name));
     if (!*number && index->count < DLR_MAX_LAYERS) {
-        ctx->layers->names[index->count] = strdup(name);
+        ctx->layers->names[index->count] = dlr_copy_text(ctx, name);
         if (ctx->layers->names[index->count]) *number = ++index->count;
     }
     ctx->origin.layer = *number;
@@ -119,9 +118,10 @@ static uint32_t entry_for(dlr_context *ctx, const dlr_device *device, const dlr_
 
 /* ---- Recording ---- */
 
-static void add_event(dlr_profile *profile, dlr_event event) {
+static void add_event(dlr_context *ctx, dlr_event event) {
+    dlr_profile *profile = ctx->profile;
     size_t count = profile->totals.events;
-    if (count < profile->max_events && DLR_RESERVE(profile->events, profile->event_capacity, count + 1))
+    if (count < profile->max_events && DLR_RESERVE(ctx, profile->events, profile->event_capacity, count + 1))
         profile->events[profile->totals.events++] = event;
     else
         profile->totals.dropped_events++;
@@ -135,7 +135,7 @@ static void add_call(dlr_context *ctx, const dlr_device *device, const dlr_task 
     entry->flops += dlr_count_flops(task->instr);
     entry->bytes += dlr_count_bytes(task->instr);
     ctx->profile->totals.kernel_seconds += seconds;
-    add_event(ctx->profile, (dlr_event){start, seconds, number, DLR_SPAN_NONE});
+    add_event(ctx, (dlr_event){start, seconds, number, DLR_SPAN_NONE});
 }
 
 void dlr_profile_task(dlr_context *ctx, const dlr_device *device, const dlr_task *task, double start) {
@@ -158,5 +158,5 @@ void dlr_profile_task(dlr_context *ctx, const dlr_device *device, const dlr_task
 void dlr_profile_span(dlr_context *ctx, dlr_span span, double start) {
     double seconds = dlr_seconds() - start;
     if (span == DLR_SPAN_PLANNING) ctx->profile->totals.planning_seconds += seconds;
-    add_event(ctx->profile, (dlr_event){start, seconds, 0, span});
+    add_event(ctx, (dlr_event){start, seconds, 0, span});
 }

@@ -4,7 +4,6 @@
 #include "self_check/cases.h"
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     GATE = DLR_MAX_OPERANDS,
@@ -15,6 +14,7 @@ enum {
 enum { ALIGNMENT = 256, ROUNDS = 6 };
 
 typedef struct checker {
+    dlr_context *ctx;
     const dlr_backend *backend;
     void *state;
     dlr_cpu *reference;
@@ -148,7 +148,7 @@ static bool begin(checker *check, trial *t, const dlr_check_case *about) {
     if (status == DLR_ERROR_UNSUPPORTED) return fail_with(check, t, "the device has no routine for it");
     if (status != DLR_OK) return fail(check, t);
     size_t extra = t->actual.instr.workspace_bytes;
-    t->host = calloc(2, t->bytes); /* NOLINT(clang-analyzer-optin.portability.UnixAPI): every case has an output */
+    t->host = dlr_allocate(check->ctx, 2, t->bytes);
     t->reference = t->host ? t->host + t->bytes : NULL;
     t->device = check->backend->allocate(check->state, 2 * t->bytes + extra);
     t->workspace = t->device && extra ? t->device + 2 * t->bytes : NULL;
@@ -158,7 +158,7 @@ static bool begin(checker *check, trial *t, const dlr_check_case *about) {
 static void end(checker *check, trial *t) {
     if (check->backend->wait) check->backend->wait(check->state, check->cause);
     if (t->device) check->backend->release(check->state, t->device, 2 * t->bytes + t->actual.instr.workspace_bytes);
-    free(t->host);
+    dlr_free(t->host);
 }
 
 /* Rounds 3 and 5 use the second block: a graph sees its addresses first stay and then change. */
@@ -198,9 +198,10 @@ static bool run_reference(checker *check, trial *t) {
     point_at(t, &t->expected, t->reference);
     snprintf(check->cause, sizeof check->cause, "the CPU could not run it");
     if (dlr_cpu_backend.prepare(check->reference, instr, check->cause) != DLR_OK) return fail(check, t);
-    dlr_task task = {.instr = instr, .workspace = malloc(instr->workspace_bytes + 1), .name = "self-check"};
+    dlr_task task = {
+        .instr = instr, .workspace = dlr_allocate(check->ctx, 1, instr->workspace_bytes), .name = "self-check"};
     bool ran = task.workspace && dlr_cpu_backend.run(check->reference, &task, check->cause) == DLR_OK;
-    free(task.workspace);
+    dlr_free(task.workspace);
     if (t->actual.instr.epilogue) apply_epilogue(t);
     return ran || fail(check, t);
 }
@@ -312,8 +313,9 @@ static bool try_replays(checker *check, unsigned parts) {
     return passed;
 }
 
-bool dlr_compare_backend(const dlr_backend *backend, void *state, unsigned parts, dlr_kernel only, char *message) {
-    checker check = {.backend = backend, .state = state, .reference = dlr_cpu_new(), .message = message};
+bool dlr_compare_backend(dlr_context *ctx, const dlr_backend *backend, void *state, unsigned parts, dlr_kernel only,
+                         char *message) {
+    checker check = {.ctx = ctx, .backend = backend, .state = state, .reference = dlr_cpu_new(ctx), .message = message};
     bool passed = check.reference && dlr_cpu_set_path(check.reference, "reference");
     snprintf(message, DLR_MESSAGE_SIZE, "for want of host memory");
     configure(&check, true);

@@ -7,8 +7,8 @@
 
 /* Runs the cases in `parts` of the kernel `only`, or of all if that is DLR_KERNEL_NONE, and then the replayed stretch.
  * It changes the settings of `state`. On failure, `message` (DLR_MESSAGE_SIZE bytes) names the kernel and says what
- * went wrong. */
-DLR_API bool dlr_compare_backend(const dlr_backend *backend, void *state, unsigned parts, dlr_kernel only,
-                                 char *message);
+ * went wrong. `ctx` only lends its allocator, and may be NULL. */
+DLR_API bool dlr_compare_backend(dlr_context *ctx, const dlr_backend *backend, void *state, unsigned parts,
+                                 dlr_kernel only, char *message);
 
 #endif

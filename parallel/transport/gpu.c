@@ -12,9 +12,13 @@ typedef struct card {
     char problem[400]; /* why it cannot use NCCL, or "" */
 } card;
 
-static void (*tell_user)(const char *line, bool notable);
+static dlr_log_sink world_sink;
+static void *world_sink_user;
 
-void dlr_on_world_notice(void (*tell)(const char *line, bool notable)) { tell_user = tell; }
+void dlr_set_world_log_sink(dlr_log_sink sink, void *user) {
+    world_sink = sink;
+    world_sink_user = user;
+}
 
 /* Writes why the group cannot use NCCL, if it cannot. */
 static bool find_obstacle(const dlr_group *group, const card *cards, char *text) {
@@ -49,7 +53,7 @@ static bool settle_route(dlr_group *group, const dlr_place *place) {
     if (!cards || !dlr_perform(&request)) return false;
     group->route = find_obstacle(group, cards, text) ? DLR_ROUTE_HOST : DLR_ROUTE_NCCL;
     if (group->route == DLR_ROUTE_NCCL) return dlr_gpu_open_group(group, place);
-    if (group->rank == 0 && tell_user) tell_user(text, true);
+    if (group->rank == 0 && world_sink) world_sink(world_sink_user, DLR_LOG_WARNING, text);
     return true;
 }
 

@@ -218,7 +218,7 @@ static void check_kernel(dlr_kernel kernel) {
     static const char *const paths[] = {"portable", "avx2", "avx512"};
     const char *asked = getenv("DLR_TRIALS");
     long trials = asked ? strtol(asked, NULL, 10) : 100, staged = 0;
-    dlr_cpu *cpu = dlr_cpu_new();
+    dlr_cpu *cpu = dlr_cpu_new(NULL);
     dlr_cpu_job job = {.pool = dlr_pool_new(MAX_THREADS), .threads = MAX_THREADS};
     assert_true(dlr_cpu_set_threads(cpu, MAX_THREADS));
     dlr_cpu_set_winograd(cpu, false); /* it is not exact */

@@ -68,7 +68,7 @@ static int tear_down(void **state) {
 
 static void expect_failure(dlr_kernel only, const char *text) {
     char message[DLR_MESSAGE_SIZE];
-    if (dlr_compare_backend(&rig.backend, rig.cpu.state, DLR_CHECK_ALL, only, message))
+    if (dlr_compare_backend(NULL, &rig.backend, rig.cpu.state, DLR_CHECK_ALL, only, message))
         fail_msg("no failure with '%s'", text);
     if (!strstr(message, text)) fail_msg("expected '%s' in: %s", text, message);
 }
@@ -109,7 +109,7 @@ static void notices_a_stale_replay(void **state) {
     (void)state;
     char message[DLR_MESSAGE_SIZE];
     rig.backend.run_all = run_all_stale;
-    if (!dlr_compare_backend(&rig.backend, rig.cpu.state, DLR_CHECK_ALL, DLR_KERNEL_RANDOM, message))
+    if (!dlr_compare_backend(NULL, &rig.backend, rig.cpu.state, DLR_CHECK_ALL, DLR_KERNEL_RANDOM, message))
         fail_msg("%s", message);
     assert_true(rig.rounds > 3);
     for (rig.fault = STALE_NUMBERS; rig.fault <= STALE_ADDRESS; rig.fault++) {

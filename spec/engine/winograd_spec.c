@@ -177,7 +177,7 @@ static const dlr_routine *routine_for(dlr_cpu *cpu, dlr_instr instr) {
 static const dlr_routine *winograd_routine(const char *path, dlr_kernel kernel, layer l) {
     example e;
     describe_example(&(trial){0}, &e, kernel, l);
-    dlr_cpu *cpu = dlr_cpu_new();
+    dlr_cpu *cpu = dlr_cpu_new(NULL);
     assert_true(cpu && dlr_cpu_set_path(cpu, path));
     e.instr.epilogue = DLR_THEN_NOTHING;
     const dlr_routine *routine = routine_for(cpu, e.instr);

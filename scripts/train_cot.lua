@@ -60,7 +60,7 @@ local function train_and_test(fold, run)
 
   local function loss(...)
     local input, target = patches:cut(...)
-    return dl.mse_loss(model(input), target)
+    return dl.mse_loss(retriever:patches(input), target)
   end
   local optimizer = dl.optim.Adam(model, { lr = flags.lr, weight_decay = 1e-5 })
   local fit = dl.train.fit({

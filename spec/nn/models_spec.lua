@@ -5,12 +5,12 @@ local tensors = require("spec.support.tensors")
 local assert_raises = tensors.assert_raises
 
 local function build(name)
-  return support.fill(name == "cloudunet" and dl.models.cloudunet({ dropout = 0 }) or dl.models[name]())
+  return support.fill(dl.models[name]((name == "cam" or name == "cloudunet") and { dropout = 0 } or nil))
 end
 
 describe("dl.models", function()
   local counts = { okamura = 116954, cloudunet = 1863553, encoderdecoder = 851065, dncnn = 112704,
-    dncnn_mod = 10513828 }
+    dncnn_mod = 10513828, cam = 468192 }
 
   for _, record in ipairs(support.recorded("models")) do
     it(record.name .. " has PyTorch's keys and outputs", function()
@@ -37,7 +37,7 @@ describe("dl.models", function()
   it("suggests the nearest name", function()
     assert_raises(function() return dl.models.okamuro end, "okamuro", "'okamura'")
     assert_raises(function() dl.models.cloudunet({ dropuot = 0 }) end, "'dropout'")
-    assert_raises(function() return dl.models.bert end, "there are cloudunet, dncnn, dncnn_mod, encoderdecoder, lenet5")
+    assert_raises(function() return dl.models.bert end, "there are cam, cloudunet, dncnn, dncnn_mod, encoderdecoder")
     assert_raises(function() dl.models.okamura({ dropout = 0 }) end, "no arguments, got the option 'dropout'")
   end)
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-NAMES = ("cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura")
+NAMES = ("cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura")
 
 
 class Okamura(nn.Module):
@@ -84,6 +84,37 @@ class CloudUNet(nn.Module):
         return y
 
 
+class ChannelGate(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = channels // 16
+        self.mlp = nn.Sequential(nn.Flatten(), nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = self.mlp(F.adaptive_avg_pool2d(x, 1)) + self.mlp(F.adaptive_max_pool2d(x, 1))
+        return x * torch.sigmoid(logits)[:, :, None, None]
+
+
+class Cam(nn.Module):
+    def __init__(self, dropout: float) -> None:
+        super().__init__()
+        self.inc = double(2, 32)
+        self.down1 = down(32, 64)
+        self.down2 = down(64, 128)
+        self.attn1 = Named(ChannelGate=ChannelGate(32))
+        self.attn2 = Named(ChannelGate=ChannelGate(64))
+        self.up2 = Up(128, 64, dropout)
+        self.up1 = Up(64, 32, dropout)
+        self.cot = double(32, 1)
+        self.cer = double(32, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x1 = self.inc(x)
+        x2 = self.down1(x1)
+        features = self.up1(self.up2(self.down2(x2), self.attn2(x2)), self.attn1(x1))
+        return torch.cat([self.cot(features), self.cer(features)], dim=1)
+
+
 def encoder_decoder() -> nn.Module:
     def conv(inputs: int, outputs: int) -> nn.Module:
         return nn.Conv2d(inputs, outputs, 3, padding=1)
@@ -114,10 +145,12 @@ def dncnn(*head: nn.Module) -> nn.Module:
 
 
 def build(name: str, dropout: float = 0.5) -> nn.Module:
-    """The model of that name, newly initialised. Only cloudunet has dropout."""
+    """The model of that name, newly initialised. Only cam and cloudunet have dropout."""
     match name:
         case "okamura":
             return Okamura()
+        case "cam":
+            return Cam(dropout)
         case "cloudunet":
             return CloudUNet(dropout)
         case "encoderdecoder":

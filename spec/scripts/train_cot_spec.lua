@@ -127,7 +127,7 @@ describe("train_cot.lua", function()
     assert.equal(summary_of(single).test_loss, summary_of(single .. "/predictions").test_loss)
   end)
 
-  for _, name in ipairs({ "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder" }) do
+  for _, name in ipairs({ "cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder" }) do
     it("trains " .. name, function()
       local out = files.temporary_folder()
       succeed("--data", few_patches(), "--model", name, "--out", out, "--fold", 0, "--epochs", 1, "--maps=none")
@@ -142,16 +142,17 @@ describe("train_cot.lua", function()
       local fold = cot.make_folds(cot.read_scenes(arg[1], { training = true }), 0)[1]
       for _, name in ipairs(cot.MODELS) do
         local model = dl.models[name]()
-        local patches = cot.PatchSource.new(fold, cot.Retriever.new(model, fold.scaling).size)
+        local retriever = cot.Retriever.new(model, fold.scaling)
+        local patches = cot.PatchSource.new(fold, retriever.size)
         local one = dl.io.dataset({ patches.train:batches(1)() })
         local result = dl.train.fit({ model = model, optimizer = dl.optim.SGD(model), train = one, batch_size = 1,
           epochs = 1, quiet = true, loss = function(...)
             local input, target = patches:cut(...)
-            return dl.mse_loss(model(input), target)
+            return dl.mse_loss(retriever:patches(input), target)
           end })
         dl.printf("%s %s", name, result.history[1].train_loss > 0)
       end]], few_patches() })
-    assert.same({ "", "cloudunet true\ndncnn true\ndncnn_mod true\nencoderdecoder true\nokamura true\n" },
+    assert.same({ "", "cam true\ncloudunet true\ndncnn true\ndncnn_mod true\nencoderdecoder true\nokamura true\n" },
       { result.stderr, result.stdout })
   end)
 

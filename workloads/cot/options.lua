@@ -2,7 +2,7 @@
 local dl = require("dl")
 local for_prediction = require("workloads.for_prediction")
 
-local options = { MODELS = { "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
+local options = { MODELS = { "cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
 
 local TRAINING_ONLY = { "batch_size", "checkpoint_interval", "epochs", "export", "fold", "lr", "patience", "resume",
   "seed", "sync_batch_norm" }

@@ -8,6 +8,7 @@ local scenes = require("workloads.cot.scenes")
 
 -- The original's weights come without their scaling, and it tests them all with these constants of its fold 4.
 local ORIGINAL_SCALING = { mean = { 0.1562, 0.1022 }, std = { 0.2152, 0.1091 } }
+local CAM_SCALING = { mean = { 0.1170, 0.0963 }, std = { 0.1903, 0.1261 } }
 
 -- In deviations from the training mean. The paper's scenes stay within about 1 on average and 8 in any pixel.
 local FAR_MEAN, FAR_PIXEL = 4, 20
@@ -68,7 +69,10 @@ local function load_retriever(flags)
   end
   dl.printf("Note: %s holds no scaling, so the original's is used; %d unused tensors are skipped", path,
     #keys.unexpected_keys)
-  return Retriever.new(model, ORIGINAL_SCALING)
+  if model.class_name ~= "cam" then return Retriever.new(model, ORIGINAL_SCALING) end
+  dl.train.warn("the published CAM was trained on windows of 64 × 64 pixels of 100 m, and here it sees 10 × 10 pixels "
+    .. "of 200 m; to apply it to whole scenes of 100 m, load it into dl.models.cam()")
+  return Retriever.new(model, CAM_SCALING)
 end
 
 --- Warns of scenes that are unlike anything that the model was trained on.

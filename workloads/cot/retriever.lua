@@ -26,10 +26,21 @@ local function evaluating(model, action)
   return result
 end
 
+--- A model's answer as ln(thickness + 0.01). CAM gives ln(thickness + 1), and a radius for which scenes have no truth.
+---@param model dl.nn.Module
+---@param input dl.Tensor
+---@return any
+local function retrieve(model, input)
+  local output = model(input)
+  if model.class_name ~= "cam" then return output end
+  return patches.to_log(output:narrow(1, 0, 1):expm1())
+end
+
 ---@param model dl.nn.Module
 ---@return integer
 local function output_size(model)
-  local output = evaluating(model, function() return model(dl.zeros({ 2, 2, patches.SIZE, patches.SIZE })) end)
+  local input = dl.zeros({ 2, 2, patches.SIZE, patches.SIZE })
+  local output = evaluating(model, function() return retrieve(model, input) end)
   local shape = dl.is_tensor(output) and output:shape() or {}
   local size = #shape == 4 and shape[1] == 2 and shape[2] == 1 and shape[3] == shape[4] and shape[3]
   if not size or size < 2 or size > patches.SIZE or size % 2 ~= 0 then
@@ -45,11 +56,16 @@ end
 function Retriever.new(model, scaling)
   local size = output_size(model)
   local forward = dl.step(function(runs, corners, offsets)
-    return model(patches.cut(runs, corners, offsets):permute({ 0, 3, 1, 2 })):select(1, 0)
+    return retrieve(model, patches.cut(runs, corners, offsets):permute({ 0, 3, 1, 2 })):select(1, 0)
   end)
   return setmetatable({ model = model, scaling = scaling, size = size, margin = (patches.SIZE - size) / 2,
     forward = forward }, Retriever)
 end
+
+--- The model's answers for scaled patches.
+---@param input dl.Tensor [n, 2, 10, 10]
+---@return dl.Tensor logarithms [n, 1, size, size]
+function Retriever:patches(input) return retrieve(self.model, input) end
 
 --- The model's answers for windows that cover the scene, by row and then column.
 ---@param scene cot.Scene

@@ -38,6 +38,13 @@ describe("cot.Retriever", function()
     end)
   end
 
+  it("takes CAM's first channel as ln(thickness + 1)", function()
+    local model, input = dl.models.cam():eval(), dl.randn({ 3, 2, 10, 10 })
+    model:get_submodule("cot.double_conv.4").bias:detach():fill_(1)
+    local thickness = model(input):narrow(1, 0, 1):exp() - 1
+    tensors.assert_close((thickness + 0.01):log(), cot.Retriever.new(model, SCALING):patches(input), 1e-5)
+  end)
+
   it("refuses a model whose output is not a centre of its input", function()
     for shape, model in pairs({
       ["[2, 1, 9, 9]"] = nn.Conv2d(2, 1, 2),

@@ -108,6 +108,24 @@ DLR_API dlr_tensor *dlr_lstm_cell(dlr_context *ctx, dlr_tensor *x, dlr_tensor *h
                                   dlr_tensor *const *weights, dlr_tensor **next_c);
 DLR_API dlr_tensor *dlr_gru_cell(dlr_context *ctx, dlr_tensor *x, dlr_tensor *h, dlr_tensor *const *weights);
 
+/* ---- Attention ---- */
+
+typedef struct dlr_attention_options {
+    size_t size;
+    double dropout;      /* the probability, on the weights; 0 for evaluation */
+    const double *scale; /* of the scores; NULL: 1 / sqrt(features) */
+    bool is_causal;      /* query i sees only the keys 0 to i */
+    bool enable_gqa;     /* keys and values may have fewer heads (dimension -3), each for a run of the query's */
+} dlr_attention_options;
+
+/* softmax(scale * query key' + mask) value, for `query` [..., queries, features], `key` [..., keys, features] and
+ * `value` [..., keys, width], whose leading dimensions broadcast. The result is [..., queries, width]. `mask` is NULL
+ * or broadcasts to [..., queries, keys]; a bool one is true where a query may look. A query that may look nowhere gets
+ * zeros. Unless `weights` is NULL it receives the softmax, after dropout. `options` may be NULL. */
+DLR_API dlr_tensor *dlr_scaled_dot_product_attention(dlr_context *ctx, dlr_tensor *query, dlr_tensor *key,
+                                                     dlr_tensor *value, dlr_tensor *mask,
+                                                     const dlr_attention_options *options, dlr_tensor **weights);
+
 /* ---- Losses ---- */
 
 typedef enum dlr_loss_reduction { DLR_LOSS_MEAN = 0, DLR_LOSS_SUM, DLR_LOSS_NONE } dlr_loss_reduction;

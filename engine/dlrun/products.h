@@ -8,6 +8,11 @@
 DLR_API dlr_tensor *dlr_matmul(dlr_context *ctx, dlr_tensor *a, dlr_tensor *b);
 /* x [..., in] times the transpose of weight [out, in], plus bias [out], which may be NULL. */
 DLR_API dlr_tensor *dlr_linear(dlr_context *ctx, dlr_tensor *x, dlr_tensor *weight, dlr_tensor *bias);
+/* Sums products of `count` operands, at most 64, by an equation such as "bij,bjk->bik". Letters name dimensions and
+ * "..." stands for any others. A letter that the result lacks is summed over, one that an operand repeats takes a
+ * diagonal, and sizes of 1 broadcast. Without "->", the result has "..." and then the letters that occur once, in ASCII
+ * order. With one operand the result may be a view. */
+DLR_API dlr_tensor *dlr_einsum(dlr_context *ctx, const char *equation, dlr_tensor *const *operands, int count);
 
 /* Pairs are {height, width}; dlr_conv1d() reads the first entry. A field that is 0 takes its default. None may be
  * above 2^24. */

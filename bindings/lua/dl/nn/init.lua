@@ -5,6 +5,7 @@ local catalogue = require("dl.nn.catalogue")
 local nn = {
   Module = require("dl.nn.module"),
   Parameter = require("dl.nn.parameter"),
+  deepcopy = require("dl.nn.deepcopy"),
   functional = require("dl.namespace"),
   init = catalogue("dl.nn.init", require("dl.nn.initializers")),
   is_module = require("dl.nn.parts").is_module,
@@ -12,7 +13,8 @@ local nn = {
   utils = catalogue("dl.nn.utils", require("dl.nn.utils")),
 }
 
-for _, family in ipairs({ "containers", "weighted", "norms", "recurrent", "stateless", "losses" }) do
+for _, family in ipairs({ "containers", "weighted", "norms", "recurrent", "attention", "transformer", "stateless",
+  "losses" }) do
   for name, class in pairs(require("dl.nn." .. family)) do
     nn[name] = class
   end

@@ -53,6 +53,24 @@ define_product("outer", "vec2", 1, 1, function(a, b)
   return call(C.dlr_mul, native.pointer(call(C.dlr_unsqueeze, a, 1)), b)
 end)
 
+local einsum = op("einsum(equation: string, operands: any)", function(equation, operands)
+  for index = 1, table.maxn(operands) do
+    native.pointer(operands[index], "einsum: operand " .. index - 1)
+  end
+  local pointers, count = native.pointers(operands)
+  return call(C.dlr_einsum, (equation:gsub("%z", "\\0")), pointers, count)
+end)
+
+--- Sums products of tensors by an equation such as "bij,bjk->bik".
+---@param equation string
+---@param ... any the operands, or one list of them
+---@return dl.Tensor
+function dl.einsum(equation, ...)
+  local first = ...
+  local listed = select("#", ...) == 1 and type(first) == "table" and first[1] ~= nil
+  return (einsum(equation, listed and first or { ... }))
+end
+
 dl.linear = op("linear(input: tensor, weight: tensor, bias: tensor?)", function(x, weight, bias)
   return call(C.dlr_linear, x, weight, bias)
 end)

@@ -61,11 +61,12 @@ LAYERS = {
     tuple(ROWS): """Linear(4, 3); Linear(4, 2, bias=False); Linear(in_features=4, out_features=1); BatchNorm1d(4);
         Identity(); ReLU(); LeakyReLU(); LeakyReLU(0.2); ELU(); ELU(alpha=0.5); Softplus(); Softplus(2.5, 1.5);
         Sigmoid(); Tanh(); GELU(); GELU(approximate='tanh'); SiLU(); Softmax(dim=1); LogSoftmax(0); Dropout(0);
-        Unflatten(1, (2, 2))""",
+        Unflatten(1, (2, 2)); PReLU(); RMSNorm(4)""",
     tuple(SIGNALS): """Conv1d(4, 2, 3); Conv1d(4, 6, 2, 2, 1, 2, 2, False); Conv1d(4, 2, 4, padding='same');
         Conv1d(4, 2, 3, padding=2, padding_mode='circular'); BatchNorm1d(4, momentum=0.5); MaxPool1d(2);
         AvgPool1d(3, 2, 1); AdaptiveAvgPool1d(4); AdaptiveMaxPool1d(2); LayerNorm(9); LayerNorm((4, 9), bias=False);
-        LayerNorm(9, eps=0.1, elementwise_affine=False)""",
+        LayerNorm(9, eps=0.1, elementwise_affine=False); RMSNorm((4, 9), 0.1, False); InstanceNorm1d(4, affine=True);
+        InstanceNorm2d(3, track_running_stats=True)""",
     tuple(IMAGES): """Conv2d(4, 2, 3); Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), dilation=(1, 2), groups=2);
         Conv2d(4, 2, 1, bias=False, padding='valid'); Conv2d(4, 2, 3, padding=(1, 2), padding_mode='reflect');
         Conv2d(4, 2, (2, 3), padding='same', padding_mode='replicate'); ConvTranspose2d(4, 2, 2, stride=2);
@@ -75,7 +76,8 @@ LAYERS = {
         MaxPool2d(2, dilation=2); AvgPool2d(2); AvgPool2d(3, 2, 1, True, False); AvgPool2d(2, divisor_override=3);
         AdaptiveAvgPool2d(1); AdaptiveMaxPool2d((3, 2)); Upsample(scale_factor=2); Upsample((9, 4), mode='bilinear');
         Upsample(scale_factor=1.5, mode='bilinear', align_corners=True); ZeroPad2d(1); ZeroPad2d((0, 1, 2, 3));
-        Flatten(); Flatten(0, 2); Dropout2d(0)""",
+        Flatten(); Flatten(0, 2); Dropout2d(0); PReLU(4, 0.1); InstanceNorm2d(4);
+        InstanceNorm2d(4, 0.01, 0.3, True, True)""",
 }
 EMBEDDINGS = "Embedding(4, 3); Embedding(4, 2, padding_idx=-1)"
 LOSSES = {
@@ -140,7 +142,9 @@ SCHEDULES = """StepLR(o, 3); StepLR(o, step_size=2, gamma=0.5); MultiStepLR(o, [
     SequentialLR(o, warm_up, [3]); SequentialLR(o, schedulers=three, milestones=[2, 7]); ReduceLROnPlateau(o);
     ReduceLROnPlateau(o, patience=1, factor=0.5, threshold=0.05, cooldown=2);
     ReduceLROnPlateau(o, 'max', 0.1, 0, min_lr=[0.002, 0], eps=0.00001);
-    ReduceLROnPlateau(o, patience=2, threshold=0.3, threshold_mode='abs')"""
+    ReduceLROnPlateau(o, patience=2, threshold=0.3, threshold_mode='abs'); OneCycleLR(o, 0.5, 21);
+    OneCycleLR(o, [1, 0.1], epochs=4, steps_per_epoch=6, anneal_strategy='linear', three_phase=True, div_factor=10);
+    OneCycleLR(o, 0.5, 25, pct_start=0.0, cycle_momentum=False, final_div_factor=2)"""
 METRICS = [5, 4, 3.9, 3.95, 3.8, 4, 3, 3, 3.1, 2.9999, 3.2, 3.3, 3, 3.1, 3.5, 3.1, 3.2, 3, 3.4, 3.1]
 
 
@@ -156,11 +160,14 @@ def record_schedule(call: str) -> Record:
         names["three"] = [lr.ExponentialLR(o, 0.5), lr.LinearLR(o, 0.2), lr.StepLR(o, 4)]
     scheduler = eval(f"lr.{call}", names)
     rates = [[group["lr"] for group in o.param_groups]]
+    momenta = []
     for metric in METRICS:
         o.step()
         scheduler.step(*([metric] if "Plateau" in call else []))
         rates.append([group["lr"] for group in o.param_groups])
-    return {"lua": to_lua(call), "metrics": METRICS if "Plateau" in call else [], "rates": rates}
+        momenta.append(o.param_groups[1]["momentum"])
+    record: Record = {"lua": to_lua(call), "metrics": METRICS if "Plateau" in call else [], "rates": rates}
+    return record | {"momenta": momenta} if any(momenta) else record
 
 
 CLIPPING = """clip_grad_norm_(p, 1); clip_grad_norm_(p, 100); clip_grad_norm_(p, 2, 1);

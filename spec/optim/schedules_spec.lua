@@ -26,6 +26,7 @@ for _, record in ipairs(support.recorded("schedules")) do
       for index = first, 20 do
         scheduler:step(record.metrics[index])
         rates[index + 1] = scheduler:get_last_lr()
+        assert.near(record.momenta and record.momenta[index] or 0, scheduler.optimizer.param_groups[2].momentum, 1e-15)
       end
       return rates
     end
@@ -98,5 +99,20 @@ describe("schedules", function()
     local scheduler = schedules.StepLR(optimizer, 1)
     optimizer:add_param_group({ params = dl.zeros({ 1 }) })
     assert_raises(function() scheduler:step() end, "made for 2 parameter groups")
+  end)
+end)
+
+describe("OneCycleLR", function()
+  it("cycles Adam's first beta, restores it, and ends with its steps", function()
+    local function new() return schedules.OneCycleLR(dl.optim.Adam({ dl.zeros({ 1 }) }), 1, 4, { pct_start = 0.5 }) end
+    local scheduler, resumed = new(), new()
+    scheduler:step()
+    resumed:load_state_dict(scheduler:state_dict())
+    tensors.assert_close({ 0.85, 0.999 }, resumed.optimizer.param_groups[1].betas, 1e-15)
+    for _ = 2, 4 do resumed:step() end
+    assert.near(4e-6, resumed:get_last_lr()[1], 1e-15)
+    assert_raises(function() resumed:step() end, "all 4 steps have been taken")
+    assert_raises(function() schedules.OneCycleLR(new_optimizer(), 1) end, "epochs and steps_per_epoch")
+    assert_raises(function() schedules.OneCycleLR(dl.optim.Adadelta({ dl.zeros({ 1 }) }), 1, 4) end, "cycle_momentum")
   end)
 end)

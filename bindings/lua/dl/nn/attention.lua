@@ -31,7 +31,8 @@ function Attention:build()
   end
   if has_bias then self.in_proj_bias = layer.parameter(self, { 3 * width }, 0) end
   if self.add_bias_kv then
-    self.bias_k, self.bias_v = layer.parameter(self, { 1, 1, width }, 0), layer.parameter(self, { 1, 1, width }, 0)
+    self.bias_k = layer.parameter(self, { 1, 1, width }, 0)
+    self.bias_v = layer.parameter(self, { 1, 1, width }, 0)
   end
   self.out_proj = Linear(width, width, has_bias, { dtype = self.dtype })
   self:reset_parameters()
@@ -88,7 +89,7 @@ local function heads_of(self, index, x)
   return x:unflatten(2, { self.num_heads, self.head_dim }):transpose(1, 2)
 end
 
---- A mask, checked, as numbers to add to the scores. Unlike the function's, a bool one is true where attention is barred.
+--- A mask, checked, as numbers to add to the scores. A bool one is true where attention is barred.
 ---@param name string
 ---@param mask any
 ---@param ... integer[] the shapes that it may have
@@ -121,7 +122,8 @@ local function merged(self, batches, batched, mask, padding)
     if mask:dim() == 3 then mask = mask:unflatten(0, { count, self.num_heads }) end
   end
   if not padding then return mask end
-  padding = additive("key_padding_mask", padding, batched and { count, keys } or { keys }):reshape({ count, 1, 1, keys })
+  padding = additive("key_padding_mask", padding, batched and { count, keys } or { keys })
+  padding = padding:reshape({ count, 1, 1, keys })
   return mask and mask + padding or padding
 end
 

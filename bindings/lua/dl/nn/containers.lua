@@ -90,4 +90,54 @@ function Sequential:forward(x)
   return x
 end
 
-return { Sequential = Sequential, ModuleList = class("ModuleList", List) }
+--- Layers by name, as its fields. Those given in one table are taken in the order of their names.
+local ModuleDict = class("ModuleDict")
+
+---@param layers table?
+function ModuleDict:init(layers)
+  if layers ~= nil then self:update(layers) end
+end
+
+---@param layers table modules by name, or a list of { name, module }
+function ModuleDict:update(layers)
+  if not parts.is_plain_table(layers) then
+    errors.raise("ModuleDict: expected a table of modules by name, got %s", parts.describe(layers))
+  end
+  for _, pair in ipairs(layers) do
+    if not parts.is_plain_table(pair) then
+      errors.raise("ModuleDict: expected { name, module } in a list, got %s", parts.describe(pair))
+    end
+    self:add_module(pair[1], pair[2])
+  end
+  for _, name in ipairs(errors.names_in(layers)) do self:add_module(name, layers[name]) end
+end
+
+---@param name string
+function ModuleDict:_assign_layer(name)
+  if rawget(ModuleDict, name) then errors.raise("ModuleDict: '%s' is a method; give the layer another name", name) end
+end
+
+---@return string[] names in order
+function ModuleDict:keys()
+  local names = {}
+  for _, part in ipairs(parts.of(self)) do names[#names + 1] = part.kind == "module" and part.name or nil end
+  return names
+end
+
+---@return dl.nn.Module[] layers in order
+function ModuleDict:values()
+  local layers = self:keys() --[[@as any[] ]]
+  for index, name in ipairs(layers) do layers[index] = self[name] end
+  return layers
+end
+
+---@return fun(): string?, dl.nn.Module? iterator over names and layers
+function ModuleDict:items()
+  local names, index = self:keys(), 0
+  return function()
+    index = index + 1
+    return names[index], names[index] and self[names[index]]
+  end
+end
+
+return { Sequential = Sequential, ModuleDict = ModuleDict, ModuleList = class("ModuleList", List) }

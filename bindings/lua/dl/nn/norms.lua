@@ -51,6 +51,30 @@ local function check_group(caller, group)
   if group ~= nil then require("dl.parallel.replicas").check_group(caller, group) end
 end
 
+--- Builds a batch norm or an instance norm.
+---@param self dl.nn.Module
+local function build_channel_norm(self)
+  layer.check_sizes(self, 1, "num_features")
+  check_group(self.class_name, self.process_group)
+  local momentum, shape = self.momentum, { self.num_features }
+  layer.check(self, momentum == false or (type(momentum) == "number" and momentum >= 0 and momentum <= 1), "momentum",
+    "in [0, 1], or false for a plain average")
+  add_scale_and_shift(self, self.affine, shape)
+  if self.track_running_stats then
+    self:register_buffer("running_mean", dl.zeros(shape, { dtype = self.dtype }))
+    self:register_buffer("running_var", dl.ones(shape, { dtype = self.dtype }))
+    self:register_buffer("num_batches_tracked", dl.zeros({}, { dtype = "int64" }))
+  end
+end
+
+---@param self dl.nn.Module
+local function reset_running_stats(self)
+  if not self.running_mean then return end
+  self.running_mean:fill_(0)
+  self.running_var:fill_(1)
+  self.num_batches_tracked:fill_(0)
+end
+
 ---@param name string
 ---@param shapes string
 ---@param fewest integer dimensions of an input
@@ -61,27 +85,7 @@ local function define_batch_norm(name, shapes, fewest, most, extra)
     .. "affine: bool = true, track_running_stats: bool = true, " .. (extra or "") .. "dtype: any?, bias: bool = true)",
     "num_features eps= momentum= affine= bias= track_running_stats=")
   layers[name], BatchNorm.reset_parameters, BatchNorm.synchronized = BatchNorm, reset_parameters, extra ~= nil
-
-  function BatchNorm:build()
-    layer.check_sizes(self, 1, "num_features")
-    check_group(name, self.process_group)
-    local momentum, shape = self.momentum, { self.num_features }
-    layer.check(self, momentum == false or (type(momentum) == "number" and momentum >= 0 and momentum <= 1), "momentum",
-      "in [0, 1], or false for a plain average")
-    add_scale_and_shift(self, self.affine, shape)
-    if self.track_running_stats then
-      self:register_buffer("running_mean", dl.zeros(shape, { dtype = self.dtype }))
-      self:register_buffer("running_var", dl.ones(shape, { dtype = self.dtype }))
-      self:register_buffer("num_batches_tracked", dl.zeros({}, { dtype = "int64" }))
-    end
-  end
-
-  function BatchNorm:reset_running_stats()
-    if not self.running_mean then return end
-    self.running_mean:fill_(0)
-    self.running_var:fill_(1)
-    self.num_batches_tracked:fill_(0)
-  end
+  BatchNorm.build, BatchNorm.reset_running_stats = build_channel_norm, reset_running_stats
 
   ---@param x dl.Tensor
   ---@return dl.Tensor
@@ -140,6 +144,46 @@ end
 ---@return dl.Tensor
 function LayerNorm:forward(x)
   return dl.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+end
+
+--- Divides by the root of the mean square over the last dimensions, and scales.
+local RMSNorm = layer.define("RMSNorm(normalized_shape: ints, eps: number?, elementwise_affine: bool = true, "
+  .. "dtype: any?)", "normalized_shape eps= elementwise_affine=")
+layers.RMSNorm, RMSNorm.reset_parameters = RMSNorm, reset_parameters
+
+function RMSNorm:build()
+  layer.check_sizes(self, 0, "normalized_shape")
+  layer.check(self, (self.eps or 0) >= 0, "eps", "at least 0")
+  if self.elementwise_affine then self.weight = layer.parameter(self, self.normalized_shape, 1) end
+end
+
+---@param x dl.Tensor
+---@return dl.Tensor
+function RMSNorm:forward(x)
+  return dl.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+end
+
+for axes, sizes in ipairs({ "length", "h, w" }) do
+  local name = ("InstanceNorm%dd"):format(axes)
+  local InstanceNorm = layer.define(name .. "(num_features: int, eps: number = 1e-5, momentum: number = 0.1, "
+    .. "affine: bool = false, track_running_stats: bool = false, dtype: any?, bias: bool = true)",
+    "num_features eps= momentum= affine= bias= track_running_stats=")
+  layers[name], InstanceNorm.reset_parameters = InstanceNorm, reset_parameters
+  InstanceNorm.build, InstanceNorm.reset_running_stats = build_channel_norm, reset_running_stats
+
+  ---@param x dl.Tensor
+  ---@return dl.Tensor
+  function InstanceNorm:forward(x)
+    native.pointer(x, name)
+    local batched = x:dim() == axes + 2
+    if not batched and x:dim() ~= axes + 1 then
+      errors.raise("%s: expected an input of shape [n, c, %s] or [c, %s], got %s", name, sizes, sizes,
+        state.shape_text(x))
+    end
+    local y = dl.instance_norm(batched and x or x:unsqueeze(0), self.running_mean, self.running_var, self.weight,
+      self.bias, self.training or not self.running_mean, self.momentum, self.eps)
+    return batched and y or y:squeeze(0)
+  end
 end
 
 local GroupNorm = layer.define("GroupNorm(num_groups: int, num_channels: int, eps: number = 1e-5, affine: bool = true, "

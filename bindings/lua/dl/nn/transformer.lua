@@ -81,7 +81,7 @@ local function attend_to_self(self, x, mask, padding, is_causal)
   return (self.self_attn(x, x, x, padding, false, mask, false, is_causal))
 end
 
----@type fun(self: dl.nn.Module, x: dl.Tensor, memory: dl.Tensor, mask: any, padding: any, is_causal: boolean): dl.Tensor
+---@type fun(self: dl.nn.Module, x: dl.Tensor, memory: any, mask: any, padding: any, is_causal: boolean): dl.Tensor
 local function attend_to_memory(self, x, memory, mask, padding, is_causal)
   return (self.multihead_attn(x, memory, memory, padding, false, mask, false, is_causal))
 end

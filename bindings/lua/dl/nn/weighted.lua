@@ -1,9 +1,11 @@
--- Layers built around one weight: Linear, the convolutions and Embedding.
+-- Layers built around one weight: Linear, the convolutions, PReLU and Embedding.
 local Parameter = require("dl.nn.parameter")
+local class = require("dl.nn.class")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local init = require("dl.nn.initializers")
 local layer = require("dl.nn.layer")
+local native = require("dl.native")
 local op = require("dl.signature")
 local state = require("dl.nn.state")
 
@@ -138,6 +140,30 @@ define_convolution("ConvTranspose2d", 2,
     return dl.conv_transpose2d(x, self.weight, self.bias, self.stride, self.padding, self.output_padding, self.groups,
       self.dilation)
   end)
+
+--- ReLU with a learned slope below 0, for all channels or for each.
+local PReLU = class("PReLU") -- not by layer.define(), as its settings have the names of methods
+layers.PReLU = PReLU
+
+local prelu_settings = op("PReLU(num_parameters: int = 1, init: number = 0.25, device: device?, dtype: any?)",
+  function(...) return { ... } end)
+
+---@param ... any
+function PReLU:init(...)
+  local count, slope, device, dtype = unpack(prelu_settings(...), 1, 4)
+  if count < 1 then errors.raise("PReLU: num_parameters must be at least 1, got %d", count) end
+  self.first_slope, self.dtype = slope, dtype
+  self.weight = native.on(device, layer.parameter, self, { count }, slope)
+end
+
+function PReLU:reset_parameters() init.constant_(self.weight, self.first_slope) end
+
+---@return string
+function PReLU:extra_repr() return "num_parameters=" .. self.weight:numel() end
+
+---@param x dl.Tensor
+---@return dl.Tensor
+function PReLU:forward(x) return dl.prelu(x, self.weight) end
 
 local Embedding = layer.define("Embedding(num_embeddings: int, embedding_dim: int, padding_idx: int?, dtype: any?)")
 layers.Embedding = Embedding

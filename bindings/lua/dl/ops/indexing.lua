@@ -46,6 +46,31 @@ dl.eye = op(("eye(n: int, m: int?, %s)"):format(FACTORY_OPTIONS), function(rows,
   return made(native.on(device, call, C.dlr_eye, dtype or C.DLR_FLOAT32, rows, columns or rows), requires_grad)
 end)
 
+local meshgrid = op('meshgrid(tensors: any, indexing: string = "ij")', function(tensors, indexing)
+  if indexing ~= "ij" and indexing ~= "xy" then errors.raise('meshgrid: expected indexing "ij" or "xy"') end
+  local shape, places, grids = {}, {}, {}
+  for k = 1, math.max(table.maxn(tensors), 1) do
+    if C.dlr_ndim(native.pointer(tensors[k], "meshgrid")) > 1 then errors.raise("meshgrid: expected vectors") end
+    places[k] = indexing == "xy" and #tensors > 1 and k <= 2 and 3 - k or k
+    shape[places[k]] = tensors[k]:numel()
+  end
+  for k, vector in ipairs(tensors) do
+    local own = {}
+    for d, size in ipairs(shape) do own[d] = d == places[k] and size or 1 end
+    grids[k] = vector:reshape(own):expand(shape)
+  end
+  return grids
+end)
+
+--- For each vector, the grid that repeats it along the others' dimensions.
+---@param ... any vectors, or one list of them; then perhaps { indexing = "xy" }, to swap the first two dimensions
+---@return dl.Tensor ...
+function dl.meshgrid(...)
+  local given = { ... }
+  local options = #given > 1 and type(given[#given]) == "table" and table.remove(given) or nil
+  return unpack((meshgrid(#given == 1 and type(given[1]) == "table" and given[1] or given, options)))
+end
+
 -- Joining and splitting
 
 for _, name in ipairs({ "cat", "stack" }) do

@@ -225,6 +225,7 @@ return {
   LambdaLR = LambdaLR,
   LinearLR = LinearLR,
   MultiStepLR = MultiStepLR,
+  OneCycleLR = require("dl.optim.one_cycle"),
   ReduceLROnPlateau = ReduceLROnPlateau,
   SequentialLR = SequentialLR,
   StepLR = StepLR,

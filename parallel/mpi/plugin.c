@@ -14,6 +14,13 @@ static MPI_Comm world;
 static bool started_here;
 static char last_error[MPI_MAX_ERROR_STRING + 64];
 
+/* MPI promises tags up to 32767. Those of the data lane step past the other lanes'. */
+enum { TAG_STEP = DLR_LANE_FAILURE + 1, TAG_LIMIT = 32768 };
+static int data_tag = DLR_LANE_DATA;
+
+static int tag_of(dlr_lane lane) { return lane == DLR_LANE_DATA ? data_tag : (int)lane; }
+static void renew_data_lane(void) { data_tag = (data_tag + TAG_STEP) % TAG_LIMIT; }
+
 static const char *error(void) { return last_error; }
 
 static bool check(const char *call, int code) {
@@ -83,16 +90,25 @@ static void finish(void) {
 static bool send_bytes(dlr_lane lane, int to, const void *data, int bytes, dlr_mpi_request *request) {
     dlr_mpi_request unwatched;
     MPI_Request *handle = (MPI_Request *)(request ? request : &unwatched);
-    return check("MPI_Isend", MPI_Isend(data, bytes, MPI_BYTE, to, (int)lane, world, handle)) &&
+    return check("MPI_Isend", MPI_Isend(data, bytes, MPI_BYTE, to, tag_of(lane), world, handle)) &&
            (request || check("MPI_Request_free", MPI_Request_free(handle)));
 }
 
 static bool receive_bytes(dlr_lane lane, int from, void *data, int most_bytes, dlr_mpi_request *request) {
-    return check("MPI_Irecv", MPI_Irecv(data, most_bytes, MPI_BYTE, from, (int)lane, world, (MPI_Request *)request));
+    return check("MPI_Irecv", MPI_Irecv(data, most_bytes, MPI_BYTE, from, tag_of(lane), world, (MPI_Request *)request));
 }
 
-static bool barrier(dlr_mpi_request *request) {
-    return check("MPI_Ibarrier", MPI_Ibarrier(world, (MPI_Request *)request));
+static bool barrier(int *flag, dlr_mpi_request *request) {
+    return check("MPI_Iallreduce",
+                 MPI_Iallreduce(MPI_IN_PLACE, flag, 1, MPI_INT, MPI_MAX, world, (MPI_Request *)request));
+}
+
+/* A send cannot be cancelled. It stays unmatched. */
+static void abandon(dlr_mpi_request *request, bool is_receive) {
+    MPI_Request *handle = (MPI_Request *)request;
+    if (*handle == MPI_REQUEST_NULL) return;
+    if (is_receive) MPI_Cancel(handle);
+    MPI_Request_free(handle);
 }
 
 static bool test(dlr_mpi_request *request, bool *done) {
@@ -111,5 +127,6 @@ static bool take(dlr_lane lane, void *data, int most_bytes, int *from) {
            check("MPI_Recv", MPI_Recv(data, most_bytes, MPI_BYTE, *from, (int)lane, world, MPI_STATUS_IGNORE));
 }
 
-__attribute__((visibility("default"))) const dlr_mpi dlr_mpi_plugin = {
-    sizeof(dlr_mpi), error, version, start, finish, send_bytes, receive_bytes, barrier, test, take};
+__attribute__((visibility("default")))
+const dlr_mpi dlr_mpi_plugin = {sizeof(dlr_mpi), error,   version, start,   finish,          send_bytes,
+                                receive_bytes,   barrier, test,    abandon, renew_data_lane, take};

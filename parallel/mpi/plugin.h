@@ -25,9 +25,14 @@ typedef struct dlr_mpi {
     /* These three only begin. A send may have no `request`; its data must then last until the receiver has it. */
     bool (*send)(dlr_lane lane, int to, const void *data, int bytes, dlr_mpi_request *request);
     bool (*receive)(dlr_lane lane, int from, void *data, int most_bytes, dlr_mpi_request *request);
-    bool (*barrier)(dlr_mpi_request *request);
+    /* A barrier, after which `flag` is the greatest of all ranks'. */
+    bool (*barrier)(int *flag, dlr_mpi_request *request);
     /* May be repeated once `done`. */
     bool (*test)(dlr_mpi_request *request, bool *done);
+    /* Gives up a transfer that test() has not found done. */
+    void (*abandon)(dlr_mpi_request *request, bool is_receive);
+    /* From now on data matches none that was sent before. All ranks must call it alike. */
+    void (*renew_data_lane)(void);
     /* Receives a short message that has arrived from any rank, or sets `from` to -1. */
     bool (*take)(dlr_lane lane, void *data, int most_bytes, int *from);
 } dlr_mpi;

@@ -23,13 +23,14 @@ typedef struct greeting {
 typedef struct transfer {
     dlr_mpi_request request;
     int rank;
+    bool is_receive;
     const greeting *expected; /* to be checked when it has come */
 } transfer;
 
 static struct {
     const dlr_mpi *mpi; /* NULL unless open */
-    bool threads, closing;
-    dlr_mpi_request closing_barrier;
+    bool threads, in_barrier;
+    dlr_mpi_request barrier;
     uint32_t *meetings;  /* by rank */
     greeting *greetings; /* one for each host, and then ours */
     int hosts;
@@ -120,10 +121,27 @@ bool dlr_network_takes_threads(void) { return !network.mpi || network.threads; }
 uint32_t dlr_network_meetings(int rank) { return network.mpi ? network.meetings[rank] : 0; }
 const void *dlr_network_enclosure(int index) { return network.greetings[index].enclosure; }
 
-bool dlr_network_all_ready_to_close(void) {
+bool dlr_network_all_ready(int *flag) {
     bool done = false;
-    if (!network.closing) network.closing = check(network.mpi->barrier(&network.closing_barrier));
-    return network.closing && check(network.mpi->test(&network.closing_barrier, &done)) && done;
+    if (!network.in_barrier) network.in_barrier = check(network.mpi->barrier(flag, &network.barrier));
+    if (network.in_barrier && check(network.mpi->test(&network.barrier, &done)) && done) network.in_barrier = false;
+    return done;
+}
+
+static void forget_meetings(void) { memset(network.meetings, 0, (size_t)dlr_joined->size * sizeof *network.meetings); }
+
+void dlr_network_abandon(void) {
+    if (!network.mpi) return;
+    for (int i = 0; i < network.count; i++)
+        network.mpi->abandon(&network.transfers[i].request, network.transfers[i].is_receive);
+    network.count = 0;
+    forget_meetings(); /* so that nobody takes this rank's data to be on its way */
+}
+
+void dlr_network_renew(void) {
+    if (!network.mpi) return;
+    network.mpi->renew_data_lane();
+    forget_meetings();
 }
 
 void dlr_network_close(void) {
@@ -144,7 +162,7 @@ void dlr_network_close(void) {
 
 /* ---- Transfers ---- */
 
-static transfer *add_transfer(int rank, const greeting *expected) {
+static transfer *add_transfer(int rank, bool is_receive, const greeting *expected) {
     if (network.count == network.capacity) {
         size_t capacity = 2 * (size_t)network.capacity + 16;
         transfer *transfers = realloc(network.transfers, capacity * sizeof *transfers);
@@ -154,7 +172,7 @@ static transfer *add_transfer(int rank, const greeting *expected) {
         network.missing = missing;
         network.capacity = (int)capacity;
     }
-    network.transfers[network.count] = (transfer){.rank = rank, .expected = expected};
+    network.transfers[network.count] = (transfer){.rank = rank, .is_receive = is_receive, .expected = expected};
     return &network.transfers[network.count++];
 }
 
@@ -162,7 +180,7 @@ static int next_length(size_t bytes) { return bytes < MOST_MESSAGE_BYTES ? (int)
 
 bool dlr_network_send(int to, const void *data, size_t bytes) {
     for (size_t at = 0; at < bytes; at += MOST_MESSAGE_BYTES) {
-        transfer *added = add_transfer(to, NULL);
+        transfer *added = add_transfer(to, false, NULL);
         const char *from = (const char *)data + at;
         if (!added || !check(network.mpi->send(DLR_LANE_DATA, to, from, next_length(bytes - at), &added->request)))
             return false;
@@ -172,7 +190,7 @@ bool dlr_network_send(int to, const void *data, size_t bytes) {
 
 static bool receive(int from, void *data, size_t bytes, const greeting *expected) {
     for (size_t at = 0; at < bytes; at += MOST_MESSAGE_BYTES) {
-        transfer *added = add_transfer(from, expected);
+        transfer *added = add_transfer(from, true, expected);
         char *to = (char *)data + at;
         if (!added || !check(network.mpi->receive(DLR_LANE_DATA, from, to, next_length(bytes - at), &added->request)))
             return false;
@@ -185,19 +203,20 @@ bool dlr_network_receive(int from, void *data, size_t bytes) { return receive(fr
 /* Drops the transfers that are done, and lists the ranks of the others. */
 static bool advance(void) {
     int kept = 0;
+    bool is_well = true;
     for (int i = 0; i < network.count; i++) {
         transfer *next = &network.transfers[i];
-        bool done;
-        if (!check(network.mpi->test(&next->request, &done))) return false;
+        bool done = false;
+        is_well = is_well && check(network.mpi->test(&next->request, &done));
         if (!done) {
             network.missing[kept] = next->rank;
             network.transfers[kept++] = *next;
         } else if (next->expected && !dlr_signatures_match(dlr_vigil_signature(), &next->expected->signature)) {
-            return dlr_break_for_mismatch(next->rank, &next->expected->signature);
+            is_well = dlr_break_for_mismatch(next->rank, &next->expected->signature);
         }
     }
     network.count = kept;
-    return true;
+    return is_well;
 }
 
 /* MPI moves data only while it is called, and has nothing to sleep on. So the pauses grow with the wait, and stay short
@@ -211,6 +230,7 @@ static bool wait_for_transfers(bool underway) {
         double waited = vigil.waited + (dlr_seconds() - vigil.last_look);
         if (waited >= dlr_spin_seconds()) dlr_sleep(waited / 16 < longest_pause ? waited / 16 : longest_pause);
     }
+    if (dlr_in_entry) dlr_network_abandon(); /* now, while their memory is still theirs */
     return false;
 }
 

@@ -18,8 +18,13 @@ bool dlr_network_open(void);
 bool dlr_network_is_open(void);
 /* Whether a thread other than the one that opened it may use it. True if it is not open. */
 bool dlr_network_takes_threads(void);
-/* Tells all ranks that this one is ready, and returns whether they all are. Repeat it until then. */
-bool dlr_network_all_ready_to_close(void);
+/* Tells all ranks that this one is ready, and returns whether they all are. Repeat it until then, with the same `flag`,
+ * which must last. That is then the greatest of all ranks' flags. */
+bool dlr_network_all_ready(int *flag);
+/* After a failure in an entry (see entries.h): gives up the transfers under way. */
+void dlr_network_abandon(void);
+/* Once all ranks have: starts afresh, out of reach of what was sent before. */
+void dlr_network_renew(void);
 /* After a failure this only forgets MPI, whose own end would wait for the other ranks. */
 void dlr_network_close(void);
 

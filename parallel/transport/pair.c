@@ -32,6 +32,11 @@ bool dlr_pairs_open(const int *neighbours) {
 
 void dlr_pairs_close(void) { dlr_segment_unmap(&segment); }
 
+void dlr_pairs_rewind(void) {
+    for (int i = 0; segment.data && i < dlr_joined->local_size; i++)
+        dlr_beacon_raise(&outbox_of(dlr_joined->rank)->beacons[i], 0, dlr_processor());
+}
+
 /* A barrier of two. */
 static bool meet(int partner) {
     outbox *own = outbox_of(dlr_joined->rank), *theirs = outbox_of(partner);

@@ -19,6 +19,8 @@
 typedef struct desk {
     _Alignas(128) atomic_uint version; /* odd while the report is being written */
     dlr_report report;
+    atomic_uint gatherings; /* that it has come to */
+    atomic_bool flags[2];   /* which it brought to the last two */
     cpu_set_t processors;
     char failure[DLR_MESSAGE_SIZE];
 } desk;
@@ -36,6 +38,8 @@ typedef struct peer {
 } peer;
 
 const dlr_job *dlr_joined;
+uint64_t dlr_entry;
+bool dlr_in_entry;
 
 static dlr_segment segment;
 static int segment_file = -1;
@@ -67,7 +71,7 @@ void dlr_break_locally(const char *cause) {
     if (!dlr_broken()) {
         snprintf(failure, sizeof failure, "%s", cause);
         atomic_store(&failed, true);
-        if (host) {
+        if (host && !dlr_in_entry) {
             memcpy(own_desk()->failure, failure, sizeof failure);
             atomic_compare_exchange_strong(&host->failed, &(int){0}, 1 + peers[dlr_joined->rank].index);
         }
@@ -83,9 +87,11 @@ bool dlr_break(const char *format, ...) {
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     dlr_break_locally(cause);
-    dlr_network_announce(failure);
+    if (!dlr_in_entry) dlr_network_announce(failure);
     return false;
 }
+
+bool dlr_presence_forgive(void) { return atomic_exchange(&failed, false); }
 
 bool dlr_break_for_memory(void) {
     return dlr_break("%s has no memory left for the buffers of collectives", dlr_rank_text(dlr_joined->rank).text);
@@ -236,9 +242,31 @@ static bool serve_until(bool (*finished)(void)) {
     return !dlr_broken();
 }
 
+static int gathered_flag;
+
+static bool all_gathered(void) {
+    if (dlr_network_is_open()) return dlr_network_all_ready(&gathered_flag);
+    unsigned own = atomic_load(&own_desk()->gatherings);
+    for (int i = 0; i < dlr_joined->local_size; i++) {
+        if ((int)(atomic_load(&host->desks[i].gatherings) - own) < 0) return false;
+        gathered_flag |= atomic_load(&host->desks[i].flags[own % 2]);
+    }
+    return true;
+}
+
+bool dlr_presence_gather(bool *flag) {
+    unsigned number = atomic_load(&own_desk()->gatherings) + 1;
+    gathered_flag = *flag;
+    atomic_store(&own_desk()->flags[number % 2], *flag);
+    atomic_store(&own_desk()->gatherings, number);
+    bool is_well = serve_until(all_gathered);
+    *flag = gathered_flag;
+    return is_well;
+}
+
 bool dlr_presence_leave(void) {
     dlr_presence_publish(&(dlr_report){.activity = DLR_LEFT});
     if (!dlr_network_is_open()) return serve_until(all_neighbours_gone);
     /* Once every rank has had its answers, no message is on its way. */
-    return serve_until(all_answered) && serve_until(dlr_network_all_ready_to_close);
+    return serve_until(all_answered) && serve_until(all_gathered);
 }

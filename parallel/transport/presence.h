@@ -14,14 +14,18 @@
 /* NULL until the world is joined. */
 extern const dlr_job *dlr_joined;
 
-typedef enum dlr_activity { DLR_WORKING, DLR_WAITING, DLR_LEFT, DLR_DEAD } dlr_activity;
+/* The number of the REPL's last entry, or 0 without a REPL, and whether that is still running; see entries.h. */
+extern uint64_t dlr_entry;
+extern bool dlr_in_entry;
+
+typedef enum dlr_activity { DLR_WORKING, DLR_WAITING, DLR_ENDED_ENTRY, DLR_LEFT, DLR_DEAD } dlr_activity;
 
 typedef struct dlr_report {
     int32_t activity;
     int32_t awaited;   /* the first rank that it waits for */
     int32_t underway;  /* whether that rank is known to have reached the same call */
     uint32_t meetings; /* in an answer: the calls that it has begun with the asker; see dlr_network_meetings() */
-    uint64_t wait;     /* numbers its waits */
+    uint64_t wait;     /* numbers its waits; or the entry that it has ended */
     uint64_t looks;    /* grows for as long as it keeps looking */
     dlr_signature signature;
 } dlr_report;
@@ -48,9 +52,16 @@ const dlr_news *dlr_presence_news(int rank);
 bool dlr_presence_ask(int rank);
 /* Says that this rank has left. It stays to say so until all ranks have. */
 bool dlr_presence_leave(void);
+/* Waits for all ranks, for as long as it takes and without the means of collectives. Sets `*flag` if any of them has.
+ */
+bool dlr_presence_gather(bool *flag);
+/* Takes back a dlr_break() in an entry, and returns whether there was one. A failure of the job soon shows again. */
+bool dlr_presence_forgive(void);
 
 /* Ends collectives in this process, and tells the other ranks why. They repeat the text, so it must name the rank that
- * it is about. Only the first call counts. Returns false. */
+ * it is about. Only the first call counts. Returns false.
+ *
+ * In an entry nobody is told, so that calls which all their ranks have reached are never cut short. */
 bool dlr_break(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool dlr_break_for_memory(void);
 

@@ -47,6 +47,12 @@ static slot *slot_of(const dlr_team *team, int member, uint32_t round) {
     return (slot *)team->segment.data + 2 * (size_t)member + round % 2;
 }
 
+void dlr_team_rewind(dlr_team *team) {
+    team->round = 0;
+    for (uint32_t round = 0; team->segment.data && round < 2; round++)
+        dlr_beacon_raise(&slot_of(team, team->index, round)->beacon, 0, dlr_processor());
+}
+
 /* Where this member puts `bytes` for the next round. */
 static char *outgoing(const dlr_team *team, size_t bytes) {
     slot *own = slot_of(team, team->index, team->round + 1);

@@ -21,6 +21,8 @@ typedef struct dlr_team {
 /* Collective over the members. The fields up to `places` are set, and the team now owns those arrays. */
 bool dlr_team_open(dlr_team *team);
 void dlr_team_close(dlr_team *team);
+/* Goes back to before the first round. All members must, while none is in a call. */
+void dlr_team_rewind(dlr_team *team);
 
 bool dlr_team_barrier(dlr_team *team);
 bool dlr_team_all_reduce(dlr_team *team, dlr_arithmetic arithmetic, void *data, size_t count);

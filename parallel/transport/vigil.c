@@ -2,6 +2,7 @@
 
 #include "binding.h"
 #include "network.h"
+#include <math.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -163,6 +164,8 @@ static bool check_present(int rank, double now) {
     bool data_on_its_way = dlr_neighbour_index(rank) < 0 && news->report.meetings == dlr_network_meetings(rank);
     if (news->report.activity == DLR_LEFT && !data_on_its_way)
         return break_for_absence(rank, "has finished and left the job");
+    if (dlr_in_entry && news->report.activity == DLR_ENDED_ENTRY && news->report.wait == dlr_entry && !data_on_its_way)
+        return break_for_absence(rank, "has ended this entry");
     return dlr_presence_ask(rank);
 }
 
@@ -202,7 +205,8 @@ bool dlr_vigil_look(dlr_vigil *vigil, const int *missing, int count) {
                                        .looks = ++vigil->looks,
                                        .signature = current});
     if (!dlr_presence_serve()) return false;
-    double left = dlr_joined->timeout - vigil->waited;
+    bool awaits_user = dlr_entry && !dlr_in_entry;
+    double left = awaits_user ? INFINITY : dlr_joined->timeout - vigil->waited;
     if (dlr_presence_news(missing[0])) {
         for (int i = 0; i < count; i++)
             if (!check_present(missing[i], now)) return false;

@@ -53,6 +53,10 @@ local function asks_for_ranks(launch)
   return (launch.ranks or launch.per_node or launch.nodes or launch.hosts) ~= nil
 end
 
+--- Whether a REPL's front end has started this process, with the same command line.
+---@return boolean
+local function has_front() return os.getenv(require("cli.repl.wire").VARIABLE) == "1" end
+
 --- Why a task of srun or mpirun cannot do what its flags ask, if so.
 ---@param launch cli.Launch
 ---@param start cli.Start
@@ -77,8 +81,15 @@ end
 ---@return string? problem
 local function start_ranks(host, request)
   local launch = request.launch
-  if request.command == "repl" or request.script == "-" then
+  if request.script == "-" then
     return nil, "ranks need a script file or -e CODE, since only rank 0 reads standard input"
+  end
+  if request.command == "repl" then
+    if launch.requeue or (launch.max_restarts or 0) > 0 then
+      return nil, "a REPL cannot be started again: leave out --max-restarts and --requeue, or run a script without -i"
+    end
+    if not has_front() then return require("cli.repl.front")(host) end
+    launch.tag_output = true
   end
   local site = require("cli.site")(host)
   local layout, problem = require("cli.layout").choose(launch, site)
@@ -116,7 +127,7 @@ return function(host, request, start)
     if not os.getenv(export.name) then io.stderr:write("dlrun: ignoring -x ", export.name, ": it is not set here\n") end
   end
   if launch.timeout then host.launcher.set_variable("DLR_TIMEOUT", launch.timeout) end
-  for _, group in ipairs(launch.ignored or {}) do
+  for _, group in ipairs(launch.ignored and not has_front() and launch.ignored or {}) do
     io.stderr:write("dlrun: ignoring ", table.concat(group.names, ", "), ": ", group.reason, "\n")
   end
   if start and not launch.standalone and start.tasks ~= 1 then

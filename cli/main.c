@@ -1,6 +1,8 @@
 /* The dlrun program: prepares the process, starts LuaJIT and hands over to cli/main.lua. */
 #include "dlrun/dlrun.h"
+#include "job_environment.h"
 #include "launcher.h"
+#include "repl/parts.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -72,6 +74,11 @@ static int device_reporter(lua_State *lua) {
     return 1;
 }
 
+static int read_clock(lua_State *lua) {
+    lua_pushnumber(lua, dlr_job_clock());
+    return 1;
+}
+
 /* Runs at exit, so that it also covers os.exit(): output that was lost must not look like success. */
 static void check_standard_output(void) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return;
@@ -106,6 +113,14 @@ static void push_host(lua_State *lua, const launch *run) {
     lua_setfield(lua, -2, "modules");
     push_launcher(lua);
     lua_setfield(lua, -2, "launcher");
+    lua_pushcfunction(lua, read_clock);
+    lua_setfield(lua, -2, "clock");
+    push_interrupts(lua);
+    lua_setfield(lua, -2, "interrupts");
+    push_editor(lua);
+    lua_setfield(lua, -2, "editor");
+    push_job(lua);
+    lua_setfield(lua, -2, "job");
     lua_pushboolean(lua, isatty(STDIN_FILENO));
     lua_setfield(lua, -2, "interactive");
     lua_pushcfunction(lua, catch_interrupt);

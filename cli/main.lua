@@ -5,8 +5,12 @@
 ---@field modules string the folder that holds dl and the other built-in modules
 ---@field arguments string[] the command line, without the program's name
 ---@field launcher cli.Launcher
+---@field interrupts cli.Interrupts
+---@field editor cli.Editor
+---@field job cli.Job
+---@field clock fun(): number seconds since some fixed moment
 ---@field interactive boolean whether standard input is a terminal
----@field catch_interrupt fun(on: boolean) makes the next Ctrl-C a Lua error
+---@field catch_interrupt fun(on: boolean) makes the next Ctrl-C a Lua error, outside the REPL
 ---@field device_reporter fun(always?: boolean, remark?: string): lightuserdata points to a dlr_log_sink
 local host = ...
 
@@ -30,6 +34,7 @@ end
 --- Makes `dl` a global that loads on first use, so that a line which needs no tensors starts at once.
 local function offer_dl()
   setmetatable(_G, {
+    __members = { "dl" }, -- for the REPL's completion
     __index = function(globals, name)
       if name ~= "dl" then return nil end
       rawset(globals, name, (require("dl")))
@@ -73,29 +78,43 @@ local function explain_unloadable(path, problem)
 end
 
 ---@param request cli.Request
-local function run_script(request)
+---@param session cli.repl.Session? which is to keep the script's top-level locals
+local function run_script(request, session)
   local path = assert(request.script)
   package.path = search_path(host.modules) .. search_path(path:match("^(.*)/") or ".") .. system_path
   set_arg(path, request.arguments)
   -- Text only: LuaJIT trusts bytecode, and a damaged file would crash it.
   local chunk, problem = loadfile(path ~= "-" and path or nil, "t")
   if not chunk then problem = explain_unloadable(path, assert(problem)) end
+  if chunk and session then
+    local file = assert(io.open(path, "rb"))
+    chunk = session:load(file:read("*a"), "@" .. path, true)
+    file:close()
+  end
   run_chunk(request.arguments, chunk, problem)
 end
 
----@type table<string, fun(request: cli.Request): integer?> each returns an exit status, or nothing for success
+---@param request cli.Request
+---@param is_rank boolean
+---@return integer status
+local function run_repl(request, is_rank)
+  offer_dl()
+  set_arg(request.code[1] and "-e" or "dlrun", request.arguments)
+  return require("cli.repl")(host, is_rank, function(session)
+    if request.script then run_script(request, session) end
+    for _, code in ipairs(request.code) do run_chunk(request.arguments, session:load(code, "=(command line)", true)) end
+  end)
+end
+
+---@type table<string, fun(request: cli.Request, is_rank: boolean): integer?> each gives an exit status; nil is 0
 local commands = {
-  script = run_script,
+  script = function(request) run_script(request) end,
   code = function(request)
     offer_dl()
     set_arg("-e", request.arguments)
     for _, code in ipairs(request.code) do run_chunk(request.arguments, load(code, "=(command line)", "t")) end
   end,
-  repl = function()
-    offer_dl()
-    set_arg("dlrun", {})
-    return require("cli.repl")(host)
-  end,
+  repl = run_repl,
   subcommand = function(request) return require(assert(request.subcommand).module)(request.arguments, host) end,
   help = function() io.write(options.help()) end,
   version = function() print("dlrun " .. require("dl_build").version) end,
@@ -128,7 +147,7 @@ local ok, status = failure.guard(host.modules, function()
   if request.threads then require("dl").set_num_threads(request.threads) end
   devices.apply(request)
   if request.profile and runs_code then require("cli.profile").start(host, request) end
-  local result = commands[request.command](request)
+  local result = commands[request.command](request, start ~= nil)
   local unreported = not start and devices.unreported() -- a rank looks as it exits
   if unreported then error(unreported, 0) end
   return result

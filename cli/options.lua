@@ -9,6 +9,7 @@ local options = {}
 ---@field arguments string[] for the script, the code or the command
 ---@field launch cli.Launch
 ---@field rank_words string[] the command line without the launcher's flags
+---@field stays_open boolean? the REPL follows the script or the code
 ---@field threads integer?
 ---@field device string?
 ---@field precision string?
@@ -34,6 +35,7 @@ local FLAGS = {
     help = "run CODE, in which `dl` is defined",
     store = function(request, value) request.code[#request.code + 1] = value end,
   },
+  { names = { "-i" }, switch = "stays_open", help = "start the REPL after the script or CODE, with its locals" },
   {
     names = { "--device" },
     value = "D",
@@ -233,6 +235,12 @@ function options.parse(words)
     problem = not request.launch.is_program and mistaken_program(words[position]) or nil
     if problem then return nil, problem end
     request.command, request.script, position = "script", words[position], position + 1
+  end
+  if request.stays_open then
+    if subcommand or request.script == "-" or request.launch.is_program then
+      return nil, "-i goes with a script file or -e CODE"
+    end
+    request.command = "repl"
   end
   for index = position, #words do request.arguments[#request.arguments + 1] = words[index] end
   return request

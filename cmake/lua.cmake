@@ -32,12 +32,13 @@ if(EXISTS ${DLR_MISSING_FILE})
   return()
 endif()
 
-add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c ${PROJECT_SOURCE_DIR}/cli/launcher.c)
+file(GLOB repl_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/repl/*.c)
+add_executable(dlrun_cli ${PROJECT_SOURCE_DIR}/cli/main.c ${PROJECT_SOURCE_DIR}/cli/launcher.c ${repl_sources})
 # Lua's C modules take the interpreter's functions from the program, which matters if LuaJIT is a static library.
 set_target_properties(dlrun_cli PROPERTIES OUTPUT_NAME dlrun ENABLE_EXPORTS ON)
 # Not SYSTEM, which would rank it below a CPATH that holds the lua.h of another Lua.
 target_include_directories(dlrun_cli PRIVATE ${LUAJIT_INCLUDE_DIR} ${engine})
-target_link_libraries(dlrun_cli PRIVATE dlrun_launcher ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
+target_link_libraries(dlrun_cli PRIVATE dlrun_launcher Threads::Threads ${LUAJIT_LIBRARY} ${CMAKE_DL_LIBS} m)
 # Not linked, since Lua opens them on first use, but building the program should give one that works.
 add_dependencies(dlrun_cli dlrun)
 if(TARGET dlrun_cuda)
@@ -52,6 +53,16 @@ if(ZeroMQ_LIBRARY)
   set(zmq_library "[[${libzmq}]]")
 else()
   dlr_wanted(ZeroMQ libzmq5 "conda-forge: zeromq")
+endif()
+
+# The REPL opens it on a terminal, and needs no header either.
+find_library(EDIT_LIBRARY NAMES libedit.so.2 libedit.so.0)
+if(EDIT_LIBRARY)
+  dlr_opened_library(libedit ${EDIT_LIBRARY})
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/repl/editor.c PROPERTIES COMPILE_DEFINITIONS
+                              DLR_EDIT_LIBRARY="${libedit}")
+else()
+  dlr_wanted("libedit, for the REPL's line editing" libedit2 "conda-forge: libedit")
 endif()
 
 set(io_library nil)

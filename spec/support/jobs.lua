@@ -114,6 +114,7 @@ function jobs.lacks_namespaces() return not succeeds(NAMESPACES[2]) and NAMESPAC
 
 --- One of "dlrun", "mpirun", "srun", "salloc", "salloc without PMIx" and "hosts", with:
 ---   command(ranks, arguments)       its line of sh
+---   inside(line, folder)            a line of sh that runs `line` inside its cluster
 ---   shell(line, options)            process.shell, inside its cluster
 ---   run(ranks, arguments, options)  both
 function jobs.launcher(name)
@@ -121,12 +122,15 @@ function jobs.launcher(name)
   function launcher.command(ranks, arguments)
     return command_line(kind.words(ranks)) .. " " .. command_line(arguments)
   end
-  function launcher.shell(line, options)
-    if not kind.cluster then return process.shell(line, options) end
-    local folder = options and options.cwd or "."
+  function launcher.inside(line, folder)
+    if not kind.cluster then return line end
+    folder = folder or "."
     if folder:sub(1, 1) ~= "/" then folder = lfs.currentdir() .. "/" .. folder end
     local inside = ('. "$1/environment" && cd %s || exit 1\n%s'):format(process.quote(folder), line)
-    return process.shell("exec " .. enter(kind.cluster):format(process.quote(inside)), options)
+    return "exec " .. enter(kind.cluster):format(process.quote(inside))
+  end
+  function launcher.shell(line, options)
+    return process.shell(launcher.inside(line, options and options.cwd), options)
   end
   function launcher.run(ranks, arguments, options)
     return launcher.shell("exec " .. launcher.command(ranks, arguments), options)

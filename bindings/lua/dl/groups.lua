@@ -186,4 +186,6 @@ function Group:all_gather_object(value)
   return require("dl.group_values").all_gather(groups.pointer(self, "all_gather_object"), value)
 end
 
+metatable.__members = errors.names_in(Group) -- for the REPL's completion
+
 return groups

@@ -18,6 +18,7 @@ local PARTS = { "nn", "optim", "models", "io", "plot", "flags", "progress", "tra
   "datasets", "transforms", "profiler", "config" }
 
 return setmetatable(dl, {
+  __members = PARTS, -- for the REPL's completion
   __index = function(_, name)
     if name == "save" or name == "load" then errors.raise("dl has no '%s'; did you mean 'dl.io.%s'?", name, name) end
     local names = errors.names_in(dl)

@@ -334,6 +334,15 @@ function native.open(step)
   return depth, scopes_opened
 end
 
+--- Whether a planned step is open, at any depth.
+---@return boolean
+function native.in_step()
+  for at = 1, depth do
+    if planned[at] then return true end
+  end
+  return false
+end
+
 local function close_innermost()
   open[depth], depth = -1, depth - 1
   if not planned[depth + 1] then

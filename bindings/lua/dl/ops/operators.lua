@@ -113,4 +113,8 @@ function meta.__newindex(x, key, value)
   end
 end
 
+meta.__members = errors.names_in(fields) -- for the REPL's completion
+
 ffi.metatype(native.Object, meta)
+
+return meta

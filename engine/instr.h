@@ -12,9 +12,11 @@
 #include "kernels/random.h"
 #include "shared_source.h"
 
-#define DLR_KERNELS(X) \
+/* Every device must have these. */
+#define DLR_COMMON_KERNELS(X) \
     DLR_CORE_KERNELS(X) \
     DLR_INDEXING_KERNELS(X) DLR_RANDOM_KERNELS(X) DLR_PRODUCTS_KERNELS(X) DLR_NETWORK_KERNELS(X) DLR_OPTIM_KERNELS(X)
+#define DLR_KERNELS(X) DLR_COMMON_KERNELS(X) DLR_POOLED_KERNELS(X)
 
 #define DLR_KERNEL_ID(name) DLR_KERNEL_##name,
 /* An ACTION is run by the host and never reaches a back end; see action.h. */
@@ -85,5 +87,11 @@ DLR_SHARED size_t dlr_element_bytes(dlr_dtype dtype) {
 DLR_SHARED int64_t dlr_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 DLR_SHARED int64_t dlr_max64(int64_t a, int64_t b) { return a > b ? a : b; }
 DLR_SHARED int64_t dlr_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+/* The bytes of `count` items, rounded up to whole cache lines. */
+DLR_SHARED size_t dlr_padded_bytes(int64_t count, size_t size) { return ((size_t)count * size + 63) / 64 * 64; }
+/* The size of the pieces if `count`, at least 1, is cut into the fewest even ones of at most `most`. */
+DLR_SHARED int64_t dlr_even_piece(int64_t count, int64_t most) {
+    return dlr_ceil_div(count, dlr_ceil_div(count, most));
+}
 
 #endif

@@ -10,10 +10,6 @@ enum {
     OUT = DLR_MAX_INPUTS,
 };
 
-static const dlr_stages *stages_of(const dlr_instr *instr) { return ((const dlr_routine *)instr->routine)->stages; }
-
-static size_t padded(size_t bytes) { return (bytes + 63) / 64 * 64; }
-
 /* ---- Instructions ---- */
 
 /* Whether the kernel treats each row by itself. With `pooled`, whether it may instead sum over them. */
@@ -62,11 +58,13 @@ static bool cut_plain(const dlr_instr *instr, dlr_cut *cut) {
 static bool cut_product(const dlr_instr *instr, int threads, dlr_cut *cut) {
     enum { FLOPS_PER_CYCLE = 32 };
     cut->rows = instr->in[0]->shape[0];
-    cut->by_row = 1u | 1u << (instr->kernel == DLR_KERNEL_CONV_WEIGHT ? 1 : OUT);
+    bool for_weight = instr->kernel == DLR_KERNEL_CONV_WEIGHT || instr->kernel == DLR_KERNEL_POOLED_WEIGHT;
+    bool has_positions = instr->kernel == DLR_KERNEL_POOLED_DATA || instr->kernel == DLR_KERNEL_POOLED_WEIGHT;
+    cut->by_row = 1u | 1u << (for_weight ? 1 : OUT) | (unsigned)has_positions << 2;
     for (int k = DLR_MAX_OPERANDS; k < DLR_ALL_OPERANDS; k++)
         cut->by_row |= (unsigned)(dlr_view_at(instr, k) != NULL) << k;
     dlr_stage_needs needs = {0};
-    if (cut->rows < 2 || !stages_of(instr)->run || !stages_of(instr)->needs(instr, 1, &needs)) return false;
+    if (cut->rows < 2 || !dlr_stages_of(instr)->run || !dlr_stages_of(instr)->needs(instr, 1, &needs)) return false;
     cut->least_rows = dlr_max64(needs.samples, 1);
     cut->weight_bytes = needs.shared_bytes + needs.sums_bytes + 1;
     cut->cycles = dlr_count_flops(instr) / FLOPS_PER_CYCLE;
@@ -78,7 +76,7 @@ bool dlr_cpu_cut(void *state, const dlr_instr *instr, dlr_cut *cut) {
     enum { BYTES_PER_CYCLE = 16 };
     *cut = (dlr_cut){.least_rows = 1};
     int threads = dlr_cpu_threads(state);
-    if (!(stages_of(instr) ? cut_product(instr, threads, cut) : cut_plain(instr, cut))) return false;
+    if (!(dlr_stages_of(instr) ? cut_product(instr, threads, cut) : cut_plain(instr, cut))) return false;
     int64_t row_bytes = 1;
     DLR_EACH_VIEW (view, k, instr) {
         if (!(cut->by_row >> k & 1) || view->stride[0] == 0) continue;
@@ -134,17 +132,17 @@ static bool prepare_parts(void *state, const dlr_band *band, dlr_band_member *me
         size_t scratch = routine->workspace ? routine->workspace(&part.instr, 1) : 0;
         if (scratch > member->scratch_bytes) member->scratch_bytes = scratch;
     }
-    if (dlr_is_pooled(member)) member->sums_bytes = 2 * padded((size_t)dlr_view_numel(whole->out[0]) * sizeof(float));
+    if (dlr_is_pooled(member)) member->sums_bytes = 2 * dlr_padded_bytes(dlr_view_numel(whole->out[0]), sizeof(float));
     return true;
 }
 
 static bool prepare_stages(dlr_band *band, dlr_band_member *member, const dlr_instr *whole) {
     dlr_stage_needs needs = {0};
-    if (!stages_of(whole)->needs(whole, band->part * (member->cut.rows / band->samples), &needs)) return false;
+    if (!dlr_stages_of(whole)->needs(whole, band->part * (member->cut.rows / band->samples), &needs)) return false;
     member->scratch_bytes = needs.scratch_bytes;
-    member->sums_bytes = padded(needs.sums_bytes);
+    member->sums_bytes = dlr_padded_bytes(1, needs.sums_bytes);
     member->packed_at = band->shared_bytes;
-    band->shared_bytes += padded(needs.shared_bytes);
+    band->shared_bytes += dlr_padded_bytes(1, needs.shared_bytes);
     return true;
 }
 
@@ -157,7 +155,7 @@ bool dlr_cpu_prepare_band(void *state, dlr_band *band, const dlr_instr *const *i
     band->parts = dlr_ceil_div(band->samples, band->part);
     for (size_t m = 0; m < band->count; m++) {
         dlr_band_member *member = &band->members[m];
-        member->staged = stages_of(instrs[m]) != NULL;
+        member->staged = dlr_stages_of(instrs[m]) != NULL;
         if (!(member->staged ? prepare_stages(band, member, instrs[m]) : prepare_parts(state, band, member, instrs[m])))
             return false;
     }

@@ -15,9 +15,7 @@ typedef struct band_run {
     size_t adding; /* the member whose sums are being added */
 } band_run;
 
-static const dlr_stages *stages_of(const band_run *run, size_t m) {
-    return ((const dlr_routine *)run->tasks[m].instr->routine)->stages;
-}
+static const dlr_stages *stages_of(const band_run *run, size_t m) { return dlr_stages_of(run->tasks[m].instr); }
 
 /* The sums of a share, or the results of a part. */
 static float *sums_of(const band_run *run, size_t m, int64_t number) {

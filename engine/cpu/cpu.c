@@ -206,7 +206,7 @@ static dlr_status run(void *state, const dlr_task *task, char *message) {
 
 static size_t packed_bytes(void *state, const dlr_instr *instr) {
     (void)state;
-    const dlr_stages *stages = ((const dlr_routine *)instr->routine)->stages;
+    const dlr_stages *stages = dlr_stages_of(instr);
     dlr_stage_needs needs = {0};
     return stages && stages->begin && stages->needs(instr, instr->in[0]->shape[0], &needs) ? needs.shared_bytes : 0;
 }
@@ -214,7 +214,7 @@ static size_t packed_bytes(void *state, const dlr_instr *instr) {
 static void pack(void *state, const dlr_instr *instr, void *packed) {
     (void)state;
     dlr_float_mode mode = dlr_enter_float_mode(instr);
-    ((const dlr_routine *)instr->routine)->stages->begin(instr, packed);
+    dlr_stages_of(instr)->begin(instr, packed);
     dlr_restore_float_mode(mode);
 }
 

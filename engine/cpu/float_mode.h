@@ -33,6 +33,8 @@ static inline bool dlr_flushes_denormals(const dlr_instr *instr) {
     case DLR_KERNEL_CONV:
     case DLR_KERNEL_CONV_DATA:
     case DLR_KERNEL_CONV_WEIGHT:
+    case DLR_KERNEL_POOLED_DATA:
+    case DLR_KERNEL_POOLED_WEIGHT:
     case DLR_KERNEL_MOMENTS:
     case DLR_KERNEL_NORMALIZE:
     case DLR_KERNEL_NORMALIZE_SUMS:

@@ -39,4 +39,9 @@ typedef struct dlr_stages {
     void (*end)(const dlr_instr *whole, const void *shared, void *sums);
 } dlr_stages;
 
+/* Those of a prepared instruction, or NULL. */
+static inline const dlr_stages *dlr_stages_of(const dlr_instr *instr) {
+    return ((const dlr_routine *)instr->routine)->stages;
+}
+
 #endif

@@ -95,9 +95,17 @@ void dlr_plan_list_tasks(dlr_plan *plan) {
 
 typedef void (*pass)(dlr_plan *plan);
 
-static const pass rewriting[] = {
-    dlr_plan_drop_unused, dlr_plan_fold_norms, dlr_plan_drop_outputs, dlr_plan_rename,        dlr_plan_gate_pooled,
-    dlr_plan_fuse,        dlr_plan_recompute,  dlr_plan_join,         dlr_plan_gather_chains, NULL};
+static const pass rewriting[] = {dlr_plan_drop_unused,
+                                 dlr_plan_fold_norms,
+                                 dlr_plan_drop_outputs,
+                                 dlr_plan_rename,
+                                 dlr_plan_gate_pooled,
+                                 dlr_plan_skip_pooled_zeros,
+                                 dlr_plan_fuse,
+                                 dlr_plan_recompute,
+                                 dlr_plan_join,
+                                 dlr_plan_gather_chains,
+                                 NULL};
 static const pass placing[] = {dlr_plan_form_bands, dlr_plan_lay_out, dlr_plan_list_tasks, dlr_plan_find_preparations,
                                NULL};
 

@@ -107,6 +107,7 @@ void dlr_plan_fold_norms(dlr_plan *plan);
 void dlr_plan_drop_outputs(dlr_plan *plan);
 void dlr_plan_rename(dlr_plan *plan);
 void dlr_plan_gate_pooled(dlr_plan *plan);
+void dlr_plan_skip_pooled_zeros(dlr_plan *plan);
 void dlr_plan_fuse(dlr_plan *plan);
 void dlr_plan_recompute(dlr_plan *plan);
 void dlr_plan_join(dlr_plan *plan);

@@ -209,7 +209,8 @@ static void add_preparation(const finder *f, size_t user) {
 /* Such a plan's weights are about to change. */
 static bool trains(const dlr_plan *plan) {
     for (const dlr_plan_instr *step = plan->instrs; step < plan->instrs + plan->instr_count; step++)
-        if (step->instr.kernel == DLR_KERNEL_CONV_WEIGHT || step->instr.kernel == DLR_KERNEL_RECURRENT_GRAD)
+        if (step->instr.kernel == DLR_KERNEL_CONV_WEIGHT || step->instr.kernel == DLR_KERNEL_POOLED_WEIGHT ||
+            step->instr.kernel == DLR_KERNEL_RECURRENT_GRAD)
             return true;
     return false;
 }

@@ -53,6 +53,10 @@ static double convolution_flops(const dlr_view *y, const dlr_view *weight) {
     return weight->shape[0] ? 2 * numel(y) * numel(weight) / (double)weight->shape[0] : 0;
 }
 
+static double window_area(const dlr_instr *instr) {
+    return (double)(instr->attr[DLR_POOLED_WINDOW] * instr->attr[DLR_POOLED_WINDOW + 1]);
+}
+
 /* Every step makes `of_inputs` products the size of weight_ih, and `of_units` the size of weight_hh. */
 static double recurrent_flops(const dlr_instr *instr, int of_inputs, int of_units) {
     const int64_t *x = instr->in[0]->shape, units = instr->in[2]->shape[2];
@@ -66,6 +70,8 @@ double dlr_count_flops(const dlr_instr *instr) {
     case DLR_KERNEL_CONV: return convolution_flops(instr->out[0], instr->in[1]);
     case DLR_KERNEL_CONV_DATA: return convolution_flops(instr->in[0], instr->in[1]);
     case DLR_KERNEL_CONV_WEIGHT: return convolution_flops(instr->in[1], instr->out[0]);
+    case DLR_KERNEL_POOLED_DATA: return window_area(instr) * convolution_flops(instr->in[0], instr->in[1]);
+    case DLR_KERNEL_POOLED_WEIGHT: return window_area(instr) * convolution_flops(instr->in[1], instr->out[0]);
     case DLR_KERNEL_RECURRENT: return recurrent_flops(instr, 1, 1);
     case DLR_KERNEL_RECURRENT_GRAD: return recurrent_flops(instr, instr->out[2] ? 2 : 1, 2);
     default: return 0;

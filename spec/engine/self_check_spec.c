@@ -90,7 +90,7 @@ static void passes_the_cpu_and_changes_nothing(void **state) {
 static void names_each_spoilt_kernel(void **state) {
     (void)state;
 #define SPOIL(name) expect_failure(rig.spoilt = DLR_KERNEL_##name, "the kernel " #name " (");
-    DLR_KERNELS(SPOIL)
+    DLR_COMMON_KERNELS(SPOIL)
 }
 
 static void notices_a_write_past_the_end(void **state) {

@@ -169,6 +169,9 @@ DLR_INLINE vfloat v_accumulate(vfloat sum, vfloat a, vfloat b) {
 #define DLR_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* Hides how a pointer or an index was computed. Otherwise the compiler adds up its parts again in the inner loop. */
+#define DLR_OPAQUE(value) __asm__("" : "+r"(value))
+
 /* Transposes a square of DLR_LANES vectors. */
 DLR_INLINE void v_transpose(vfloat *square) {
 #if defined(DLR_NATIVE_AVX512) || defined(DLR_NATIVE_AVX2)

@@ -87,14 +87,8 @@ DLR_INLINE void dlr_finish_vector(vfloat value, unsigned epilogue, float *result
         v_store_some(result + offset, value, lanes);
 }
 
-/* Hides how a pointer or an index was computed. Otherwise the compiler adds up its parts again in the inner loop. */
-#define DLR_OPAQUE(value) __asm__("" : "+r"(value))
-
 /* The floats of a strip. The number of vectors is odd, so that strips start on different cache sets. */
 static inline int64_t dlr_strip_size(int64_t steps) { return (steps | 1) * DLR_LANES; }
-
-/* Rounds up to whole cache lines. */
-static inline size_t dlr_padded_bytes(int64_t count, size_t size) { return ((size_t)count * size + 63) / 64 * 64; }
 
 /* A matrix and its strips. Row `item` starts at item.source in the matrix and at item.other in every strip. Rows that
  * are adjacent in the matrix should follow each other in the list, so that they can be transposed in squares. */

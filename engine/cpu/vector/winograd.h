@@ -61,11 +61,6 @@ static inline dlr_range dlr_piece(int64_t index, int64_t size, int64_t total) {
     return (dlr_range){index * size, dlr_min64(size, total - index * size)};
 }
 
-/* The size of the pieces if `total` items, at least one, are cut evenly into the fewest of at most `limit`. */
-static inline int64_t dlr_even_piece(int64_t total, int64_t limit) {
-    return dlr_ceil_div(total, dlr_ceil_div(total, limit));
-}
-
 static inline int64_t dlr_lines(const dlr_images *images) { return dlr_ceil_div(images->channels, DLR_LINE); }
 
 /* The spectra of a block of tiles, for some lines of channels: [line][tile][position][16]. */

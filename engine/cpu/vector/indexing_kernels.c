@@ -3,7 +3,7 @@
 #include "cpu/vector/simd.h"
 #include <stdatomic.h>
 
-enum { ELEMENTS_PER_TASK = 16384 };
+enum { ELEMENTS_PER_TASK = 8192, ROWS_AHEAD = 8, BYTES_AHEAD = 256 };
 
 /* The operand that has the index's shape, the index, and the operand that it points into. */
 enum { LISTED, INDEX, INDEXED, OPERANDS };
@@ -24,6 +24,7 @@ struct traversal {
     loop loops[DLR_MAX_DIMS];  /* the innermost first */
     int64_t count, size, step; /* elements in all; the size and the stride of the indexed dimension */
     int64_t wrap;              /* what is added to a negative index */
+    int64_t bytes;             /* of an element */
     bool narrow_index;
     row_function *row;
     atomic_bool out_of_range;
@@ -110,6 +111,7 @@ static void plan(traversal *walk, const dlr_instr *instr, const dlr_view *listed
                         .size = size,
                         .step = size > 1 ? indexed->stride[dim] : 0,
                         .wrap = instr->attr[1] ? size : 0,
+                        .bytes = (int64_t)dlr_element_bytes(indexed->dtype),
                         .narrow_index = index->dtype == DLR_INT32};
     loop sorted[DLR_MAX_DIMS];
     int count = 0;
@@ -130,6 +132,20 @@ static void plan(traversal *walk, const dlr_instr *instr, const dlr_view *listed
     }
 }
 
+/* Rows that an index picks lie anywhere, so the processor cannot foresee them. This fetches the start of a later one.
+ */
+static void fetch_later_row(const traversal *walk, const int64_t *offset) {
+    const int64_t *next = walk->loops[1].stride;
+    int64_t value =
+        index_at(walk->data[INDEX], walk->narrow_index, offset[INDEX] + ROWS_AHEAD * next[INDEX], walk->wrap);
+    if ((uint64_t)value >= (uint64_t)walk->size) return;
+    int64_t first = offset[INDEXED] + ROWS_AHEAD * next[INDEXED] + value * walk->step;
+    const char *row = (const char *)walk->data[INDEXED] + first * walk->bytes;
+    int64_t last = dlr_min64(walk->loops[0].size * walk->bytes, BYTES_AHEAD) - 1;
+    for (int64_t at = 0; at < last; at += 64) __builtin_prefetch(row + at);
+    __builtin_prefetch(row + last);
+}
+
 /* Handles `count` elements from `start`, in the order of the loops. */
 static bool traverse(const traversal *walk, int64_t start, int64_t count) {
     int64_t place[DLR_MAX_DIMS], offset[OPERANDS] = {0};
@@ -138,7 +154,9 @@ static bool traverse(const traversal *walk, int64_t start, int64_t count) {
         start /= walk->loops[d].size;
         for (int k = 0; k < OPERANDS; k++) offset[k] += place[d] * walk->loops[d].stride[k];
     }
+    bool whole_rows = walk->depth > 1 && walk->loops[0].stride[INDEX] == 0 && walk->loops[0].stride[INDEXED] == 1;
     while (count > 0) {
+        if (whole_rows && place[0] == 0 && place[1] + ROWS_AHEAD < walk->loops[1].size) fetch_later_row(walk, offset);
         int64_t length = dlr_min64(count, walk->loops[0].size - place[0]);
         if (!walk->row(walk, offset, length)) return false;
         count -= length;

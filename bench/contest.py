@@ -135,6 +135,12 @@ def dlrun_worker(threads: int, cores: Sequence[int] = ()) -> Worker:
     return Worker([*DLRUN, f"{BENCH}/worker.lua"], threads, cores=cores)
 
 
+def dlrun_ranks(count: int) -> Worker:
+    """Ranks of one thread, with a core for each."""
+    command = [*DLRUN, "--threads=1", f"-np={count}", "--timeout=7200", f"{BENCH}/worker.lua"]
+    return Worker(command, 1, cores=CORES[:count])
+
+
 def peer_worker(threads: int, *words: str, keeps_memory: bool = True, cores: Sequence[int] = ()) -> Worker:
     variables = PEER_ALLOCATOR if keeps_memory else {}
     return Worker([sys.executable, f"{BENCH}/worker.py", *words], threads, variables, cores)

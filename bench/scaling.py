@@ -11,12 +11,10 @@ import sys
 from contextlib import ExitStack
 
 from contest import (
-    BENCH,
     CORES,
-    DLRUN,
     Contestant,
     Rules,
-    Worker,
+    dlrun_ranks,
     dlrun_worker,
     peer_worker,
     positive,
@@ -39,11 +37,10 @@ PEER_SETTINGS = [
 
 def measure(model: str, options: argparse.Namespace) -> list[Contestant]:
     job, cores = f"{model} {options.batch_size}", CORES[:RANKS]
-    launch = [*DLRUN, "--threads=1", f"-np={RANKS}", "--timeout=7200", f"{BENCH}/worker.lua"]
     contestants = [
         Contestant(ONE, dlrun_worker(1, cores), job),
-        Contestant(TOGETHER, Worker(launch, 1, cores=cores), job),
-        Contestant(APART, Worker(launch, 1, cores=cores), f"{job} apart"),
+        Contestant(TOGETHER, dlrun_ranks(RANKS), job),
+        Contestant(APART, dlrun_ranks(RANKS), f"{job} apart"),
     ]
     for words in PEER_SETTINGS:
         label = f"PyTorch DDP, {', '.join(words).replace('_', ' ')}"

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from contest import BENCH, CORES, PEER_ALLOCATOR, Contestant, Worker, dlrun_worker, take_turns
+from contest import BENCH, CORES, PEER_ALLOCATOR, Contestant, Worker, dlrun_ranks, dlrun_worker, take_turns
 from tables import figure, least, ratio, row, shown, spread, table
 
 from parts.memory import peak
@@ -42,21 +42,25 @@ def measure_speed(session: Session, threads: int) -> None:
     job, settings = job_of(session, CLIENTS), peer_settings("lenet5", compiled=False)
     with (
         dlrun_worker(threads) as own,
+        dlrun_ranks(threads) as ranks,
         Worker([sys.executable, f"{BENCH}/federated_peer.py"], threads, PEER_ALLOCATOR) as plain,
         flower_worker(threads) as flower,
     ):
-        ours = Contestant("dlrun", own, job)
+        ours = [Contestant("dlrun", own, job)]
+        if threads > 1:
+            ours.append(Contestant(f"dlrun -np {threads}", ranks, job))
         peers = [
             [Contestant(f"{name}, {label}", worker, f"{job} {words}") for label, words in settings.items()]
             for name, worker in zip(GOALS, (plain, flower), strict=True)
         ]
-        contestants = [ours, *peers[0], *peers[1]]
+        contestants = [*ours, *peers[0], *peers[1]]
         take_turns(contestants, session.rules, peers)
         session.record(contestants)
+    best = least(each.median for each in ours)
     for each in contestants:
-        row(each.label, threads, spread(each.seconds), shown(ratio(each.median, ours.median), "×"))
+        row(each.label, threads, spread(each.seconds), shown(ratio(each.median, best), "×"))
     for (name, goal), rivals in zip(GOALS.items(), peers, strict=True):
-        lead = ratio(least(each.median for each in rivals), ours.median)
+        lead = ratio(least(each.median for each in rivals), best)
         session.at_least(f"A federated round over {name}, {on(threads)}", goal, lead)
 
 
@@ -74,7 +78,7 @@ def measure(session: Session) -> None:
         f"LeNet-5 on {PER_ROUND} of {CLIENTS} clients, each for {EPOCHS} epochs of {session.options.client_samples} "
         "images. The median and the quartiles."
     )
-    table("A federated round", caption, "Program", "Threads", "Seconds", "Over dlrun's")
+    table("A federated round", caption, "Program", "Threads", "Seconds", "Over dlrun's best")
     for threads in session.threads:
         measure_speed(session, threads)
     measure_memory(session)

@@ -34,6 +34,15 @@ target_include_directories(dlrun_engine PRIVATE ${engine} ${generated})
 target_compile_definitions(dlrun_engine PRIVATE DLR_VERSION="${PROJECT_VERSION}")
 set(DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_engine>)
 
+# DLPack is only a header. Without it, its calls give an error.
+find_path(DLPack_INCLUDE_DIR dlpack/dlpack.h)
+if(DLPack_INCLUDE_DIR)
+  set_source_files_properties(${engine}/dlpack.c ${PROJECT_SOURCE_DIR}/spec/interchange/dlpack_spec.c PROPERTIES
+                              COMPILE_DEFINITIONS DLR_HAS_DLPACK INCLUDE_DIRECTORIES ${DLPack_INCLUDE_DIR})
+else()
+  dlr_wanted(DLPack libdlpack-dev "conda-forge: dlpack")
+endif()
+
 # Compiles engine/cpu/vector/ for one CPU path; further arguments are compiler flags.
 macro(dlr_cpu_path path lanes registers)
   add_library(dlrun_${path} OBJECT ${vector_sources})

@@ -167,9 +167,7 @@ void dlr_context_free(dlr_context *ctx) {
     dlr_free(ctx->pass.nodes);
     dlr_free(ctx->pass.dx);
     dlr_profile_free(ctx);
-    dlr_small_free(&ctx->small);
-    dlr_devices_free(&ctx->devices);
-    dlr_free(ctx);
+    dlr_loans_close(ctx);
 }
 
 dlr_status dlr_set_threads(dlr_context *ctx, int threads) {

@@ -5,6 +5,7 @@
 #include "choices.h"
 #include "cohort.h"
 #include "devices.h"
+#include "loans.h"
 #include "op.h"
 #include "plan/recording.h"
 
@@ -30,6 +31,7 @@ struct dlr_context {
 
     dlr_devices devices;
     dlr_small_cache small;
+    dlr_loans loans;
 
     dlr_tensor **held; /* one reference each; an inner scope's come last */
     size_t held_count, held_capacity;
@@ -75,6 +77,8 @@ bool dlr_check_transfer(dlr_context *ctx, const char *name, dlr_status status, c
 bool dlr_wait_for(dlr_context *ctx, dlr_device *device, const char *name);
 /* The address on its device of the first element, once all that was recorded for it has been run or queued. */
 char *dlr_settle(dlr_context *ctx, const char *name, dlr_tensor *x);
+/* Notes that the user has the address, and may write through it. */
+void dlr_expose(dlr_storage *storage);
 /* As dlr_to_device(). */
 dlr_tensor *dlr_move(dlr_context *ctx, dlr_tensor *x, dlr_device *device);
 

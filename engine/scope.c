@@ -36,6 +36,7 @@ dlr_tensor *dlr_hold(dlr_context *ctx, dlr_tensor *x) {
 
 static void release_down_to(dlr_context *ctx, size_t count) {
     while (ctx->held_count > count) dlr_release(ctx, ctx->held[--ctx->held_count]);
+    if (ctx->loans.count) dlr_loans_collect(ctx);
 }
 
 dlr_status dlr_scope_begin(dlr_context *ctx) {

@@ -25,6 +25,7 @@ extern "C" {
 #include "dlrun/core.h"
 
 #include "dlrun/devices.h"
+#include "dlrun/dlpack.h"
 #include "dlrun/indexing.h"
 #include "dlrun/io.h"
 #include "dlrun/math.h"

@@ -89,11 +89,14 @@ void *dlr_borrow_data(dlr_context *ctx, dlr_tensor *x) {
     return dlr_settle(ctx, "data", x);
 }
 
+void dlr_expose(dlr_storage *storage) {
+    storage->exposed = true;
+    dlr_constants_drop(storage);
+}
+
 void *dlr_data(dlr_context *ctx, dlr_tensor *x) {
     void *data = dlr_borrow_data(ctx, x);
-    if (!data) return NULL;
-    x->storage->exposed = true;
-    dlr_constants_drop(x->storage);
+    if (data) dlr_expose(x->storage);
     return data;
 }
 

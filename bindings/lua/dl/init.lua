@@ -7,7 +7,7 @@ require("dl.devices")
 require("dl.scopes")
 for name in
   ([[properties factories views conversions pointwise reductions autograd operators indexing random products
-     network recurrent attention composed statistics]]):gmatch("%S+")
+     network recurrent attention composed statistics dlpack]]):gmatch("%S+")
 do
   require("dl.ops." .. name)
 end

@@ -25,7 +25,8 @@ if(EXISTS ${DLR_MISSING_FILE})
   return()
 endif()
 
-file(GLOB dlr_io_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/*.c ${PROJECT_SOURCE_DIR}/io/csv/*.c)
+file(GLOB dlr_io_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/*.c ${PROJECT_SOURCE_DIR}/io/csv/*.c
+     ${PROJECT_SOURCE_DIR}/io/pytorch/*.c)
 add_library(dlrun_io SHARED ${dlr_io_sources})
 target_include_directories(dlrun_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${zlib_INCLUDE_DIR}
                            ${libpng_INCLUDE_DIR} ${Jansson_INCLUDE_DIR} ${libjpeg_INCLUDE_DIR} ${libcurl_INCLUDE_DIR}

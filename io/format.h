@@ -47,13 +47,16 @@ typedef struct dlr_format {
     bool (*find)(dlr_context *ctx, dlr_file *file, dlr_entry *entry);
     /* Fills `data` with entry->bytes bytes. */
     void (*read)(dlr_context *ctx, dlr_file *file, const dlr_entry *entry, void *data);
+    /* Optional: gives the entry's tensor, where that is a view of other stored values. */
+    dlr_tensor *(*read_view)(dlr_context *ctx, dlr_file *file, const dlr_entry *entry);
     /* Optional, and needless if `read` is dlr_file_read_plain(). */
     void (*read_runs)(dlr_context *ctx, dlr_file *file, const dlr_entry *entry, const dlr_run *runs, size_t count);
     void (*close)(dlr_file *file); /* optional; also called after a failed open */
     void (*write)(dlr_context *ctx, dlr_output *output, const dlr_contents *contents);
 } dlr_format;
 
-extern const dlr_format dlr_csv_format, dlr_hdf5_format, dlr_npy_format, dlr_npz_format, dlr_safetensors_format;
+extern const dlr_format dlr_csv_format, dlr_hdf5_format, dlr_npy_format, dlr_npz_format, dlr_pytorch_format,
+    dlr_safetensors_format;
 
 struct dlr_file {
     const dlr_format *format;
@@ -76,6 +79,8 @@ struct dlr_file {
 /* As dlr_file_open(), for a file that must be in `format`, with `open_with` in place of the format's own call. */
 dlr_file *dlr_file_open_as(dlr_context *ctx, const char *path, const dlr_format *format,
                            void (*open_with)(dlr_context *, dlr_file *, const void *options), const void *options);
+
+#define DLR_NO_FORMAT "is not CSV, HDF5, .npy, .npz, safetensors or a PyTorch checkpoint"
 
 /* The format of an open file, or NULL and an error that says what the file seems to be. */
 const dlr_format *dlr_identify(dlr_context *ctx, dlr_file *file);
@@ -107,6 +112,8 @@ void dlr_entry_measure(dlr_entry *entry);
 bool dlr_file_open_descriptor(dlr_context *ctx, dlr_file *file);
 /* Describes the entry called `name`, or with NULL the only one. */
 bool dlr_file_find(dlr_context *ctx, dlr_file *file, const char *name, dlr_entry *entry);
+/* The values that the format's `read` gives for the entry, on the default device. */
+dlr_tensor *dlr_file_read_entry(dlr_context *ctx, dlr_file *file, const dlr_entry *entry);
 /* Makes the stored bytes into the engine's: little-endian, and bools of 0 or 1 (NumPy takes any other byte as true). */
 void dlr_entry_normalize(const dlr_entry *entry, unsigned char *data);
 

@@ -8,6 +8,10 @@
 
 static const char hdf5_magic[] = "\x89HDF\r\n\x1a\n";
 
+/* The number in the first pickle of a legacy checkpoint. */
+static const char pytorch_magic[] = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+static const char plain_pickle[] = "a Python pickle; save its content with torch.save";
+
 static const struct signature {
     const char *magic;
     size_t length;
@@ -23,11 +27,11 @@ static const struct signature {
     {MAGIC("BZh"), NULL, "compressed with bzip2; unpack it first"},
     {MAGIC("\xfd\x37zXZ"), NULL, "compressed with xz; unpack it first"},
     {MAGIC("\x28\xb5\x2f\xfd"), NULL, "compressed with zstd; unpack it first"},
-    {MAGIC("\x80\x02\x8a\x0a"), NULL, "an old PyTorch checkpoint; save its state_dict as safetensors"},
-    {MAGIC("\x80\x02"), NULL, "a Python pickle"},
-    {MAGIC("\x80\x03"), NULL, "a Python pickle"},
-    {MAGIC("\x80\x04"), NULL, "a Python pickle"},
-    {MAGIC("\x80\x05"), NULL, "a Python pickle"},
+    {MAGIC("././@PaxHeader"), NULL, "a tar archive; if PyTorch 0.1 wrote it, load and save it with a later one"},
+    {MAGIC("\x80\x02"), NULL, plain_pickle},
+    {MAGIC("\x80\x03"), NULL, plain_pickle},
+    {MAGIC("\x80\x04"), NULL, plain_pickle},
+    {MAGIC("\x80\x05"), NULL, plain_pickle},
     {MAGIC("version https://git-lfs"), NULL, "a Git LFS pointer, not the data; run `git lfs pull`"},
     {MAGIC("\x0e\x03\x13\x01"), NULL, "an HDF4 file; convert it with h4toh5"},
     {MAGIC("CDF\1"), NULL, "a classic NetCDF file; convert it with `nccopy -k nc4`"},
@@ -73,6 +77,7 @@ const dlr_format *dlr_identify(dlr_context *ctx, dlr_file *file) {
 
     /* safetensors starts with a length, whose low bytes can spell any short signature. */
     if (memcmp(head + 4, "\0\0\0\0{", 5) == 0) return &dlr_safetensors_format;
+    if (*head == 0x80 && memmem(head, 32, MAGIC(pytorch_magic))) return &dlr_pytorch_format;
     const char *description = NULL;
     for (size_t i = 0; i < sizeof signatures / sizeof *signatures && !description; i++) {
         if (length < signatures[i].length || memcmp(head, signatures[i].magic, signatures[i].length) != 0) continue;
@@ -91,11 +96,10 @@ const dlr_format *dlr_identify(dlr_context *ctx, dlr_file *file) {
         dlr_file_fail(ctx, file, "is cut off, or is no tensor file: it has only %zu byte%s", length,
                       length == 1 ? "" : "s");
     } else if (description) {
-        dlr_file_fail(ctx, file, "is not CSV, HDF5, .npy, .npz or safetensors: it seems to be %s", description);
+        dlr_file_fail(ctx, file, DLR_NO_FORMAT ": it seems to be %s", description);
     } else {
-        dlr_file_fail(ctx, file,
-                      "is not CSV, HDF5, .npy, .npz or safetensors: it starts with the bytes %02x %02x %02x %02x",
-                      head[0], head[1], head[2], head[3]);
+        dlr_file_fail(ctx, file, DLR_NO_FORMAT ": it starts with the bytes %02x %02x %02x %02x", head[0], head[1],
+                      head[2], head[3]);
     }
     return NULL;
 }

@@ -215,10 +215,15 @@ static dlr_tensor *read_entry(dlr_context *ctx, dlr_file *file, const dlr_entry 
     return entry->column_major && about->ndim > 1 ? dlr_permute(ctx, x, order, about->ndim) : x;
 }
 
+dlr_tensor *dlr_file_read_entry(dlr_context *ctx, dlr_file *file, const dlr_entry *entry) {
+    return dlr_scope_begin(ctx) == DLR_OK ? dlr_scope_return(ctx, read_entry(ctx, file, entry)) : NULL;
+}
+
 dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *name) {
     dlr_entry entry;
     if (!usable(ctx, file) || !dlr_file_find(ctx, file, name, &entry) || dlr_scope_begin(ctx) != DLR_OK) return NULL;
-    return dlr_scope_return(ctx, read_entry(ctx, file, &entry));
+    bool is_view = file->format->read_view && !entry.about.problem;
+    return dlr_scope_return(ctx, (is_view ? file->format->read_view : read_entry)(ctx, file, &entry));
 }
 
 dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const char *name) {

@@ -5,50 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <zip.h>
 
+#include "archive.h"
 #include "npy_header.h"
-
-/* Deflate cannot shrink data further than this, so a member that claims more is refused before any allocation. */
-enum { MAX_DEFLATE_RATIO = 1032 };
 
 static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
-typedef struct member {
-    const char *name;
-    zip_file_t *stream;
-} member;
-
-static bool member_fail(dlr_context *ctx, dlr_file *file, const member *from, const char *cause) {
-    return dlr_file_fail(ctx, file, "is damaged: cannot unpack '%.100s' (%s)", from->name, cause);
-}
-
-static bool read_member(dlr_context *ctx, dlr_file *file, void *state, void *data, size_t bytes) {
-    enum { MOST_AT_ONCE = 1 << 30 }; /* zlib counts in 32 bits */
-    member *from = state;
-    for (size_t done = 0; done < bytes;) {
-        zip_int64_t count =
-            zip_fread(from->stream, (char *)data + done, bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE);
-        if (count <= 0) return member_fail(ctx, file, from, count ? zip_file_strerror(from->stream) : "it ends early");
-        done += (size_t)count;
-    }
-    return true;
-}
-
 /* Returns the entry's problem, or NULL. */
 static const char *describe_member(dlr_context *ctx, dlr_file *file, const zip_stat_t *status, dlr_entry *entry) {
     if (!ends_with(status->name, ".npy")) return "it is not a .npy array";
-    if (status->encryption_method != ZIP_EM_NONE) return "it is encrypted";
-    bool stored = status->comp_method == ZIP_CM_STORE;
-    if (!stored && status->comp_method != ZIP_CM_DEFLATE) return "it is compressed with a method other than deflate";
-    if (status->comp_size > file->size || status->size / (stored ? 1 : MAX_DEFLATE_RATIO) > status->comp_size) {
-        return "it claims more bytes than the archive can hold";
-    }
-    member from = {status->name, zip_fopen_index(file->state, entry->member, 0)};
+    const char *problem = dlr_member_problem(file, status);
+    if (problem) return problem;
+    dlr_member from = {status->name, zip_fopen_index(file->state, entry->member, 0)};
     if (!from.stream) return dlr_file_text(ctx, file, "it cannot be unpacked (%s)", zip_strerror(file->state));
-    const char *fault = dlr_npy_read_header(ctx, file, &(dlr_npy_source){status->size, read_member, &from}, entry);
+    const char *fault = dlr_npy_read_header(ctx, file, &(dlr_npy_source){status->size, dlr_member_read, &from}, entry);
     zip_fclose(from.stream);
     if (fault) return dlr_file_text(ctx, file, "it %s", fault);
     if (entry->about.problem || entry->offset + entry->bytes == status->size) return entry->about.problem;
@@ -57,7 +29,7 @@ static const char *describe_member(dlr_context *ctx, dlr_file *file, const zip_s
 
 static void list_members(dlr_context *ctx, dlr_file *file) {
     zip_int64_t count = zip_get_num_entries(file->state, 0);
-    bool has_arrays = false, has_pickle = false, has_sheet = false;
+    bool has_arrays = false, has_sheet = false;
     for (zip_int64_t i = 0; i < count && !dlr_error(ctx); i++) {
         zip_stat_t status;
         if (zip_stat_index(file->state, (zip_uint64_t)i, 0, &status) != 0) {
@@ -67,7 +39,6 @@ static void list_members(dlr_context *ctx, dlr_file *file) {
         if (ends_with(status.name, "/")) continue;
         bool is_array = ends_with(status.name, ".npy");
         has_arrays |= is_array;
-        has_pickle |= ends_with(status.name, "/data.pkl");
         has_sheet |= ends_with(status.name, "xl/workbook.xml") || ends_with(status.name, "content.xml");
         dlr_entry entry = {.member = (uint64_t)i};
         entry.about.name = dlr_file_text(ctx, file, "%.*s", (int)strlen(status.name) - (is_array ? 4 : 0), status.name);
@@ -75,10 +46,19 @@ static void list_members(dlr_context *ctx, dlr_file *file) {
         dlr_file_add_entry(ctx, file, &entry);
     }
     if (has_arrays || count == 0) return;
-    dlr_file_fail(ctx, file, "is not CSV, HDF5, .npy, .npz or safetensors: it seems to be %s",
-                  has_pickle  ? "a PyTorch checkpoint; save its state_dict as safetensors"
-                  : has_sheet ? "a spreadsheet's workbook; save its sheet as CSV"
-                              : "a zip archive without .npy arrays; unpack it first");
+    dlr_file_fail(ctx, file, DLR_NO_FORMAT ": it seems to be %s",
+                  has_sheet ? "a spreadsheet's workbook; save its sheet as CSV"
+                            : "a zip archive without .npy arrays; unpack it first");
+}
+
+/* The folder of a PyTorch checkpoint, or NULL if the archive is none. */
+static const char *checkpoint_folder(dlr_context *ctx, dlr_file *file) {
+    for (zip_int64_t i = 0; i < zip_get_num_entries(file->state, 0); i++) {
+        const char *name = zip_get_name(file->state, (zip_uint64_t)i, 0), *slash = name ? strchr(name, '/') : NULL;
+        if (slash && strcmp(slash, "/data.pkl") == 0)
+            return dlr_file_text(ctx, file, "%.*s/", (int)(slash - name), name);
+    }
+    return NULL;
 }
 
 static void open_npz(dlr_context *ctx, dlr_file *file) {
@@ -89,7 +69,12 @@ static void open_npz(dlr_context *ctx, dlr_file *file) {
     }
     file->state = zip_fdopen(descriptor, 0, &code); /* takes the descriptor only if it succeeds */
     if (file->state) {
-        list_members(ctx, file);
+        const char *folder = checkpoint_folder(ctx, file);
+        if (folder) {
+            dlr_pytorch_open(ctx, file, file->state, folder);
+        } else {
+            list_members(ctx, file);
+        }
         return;
     }
     close(descriptor);
@@ -101,23 +86,17 @@ static void open_npz(dlr_context *ctx, dlr_file *file) {
 }
 
 static void read_npz(dlr_context *ctx, dlr_file *file, const dlr_entry *entry, void *data) {
-    member from = {entry->about.name, zip_fopen_index(file->state, entry->member, 0)};
-    if (!from.stream) {
-        member_fail(ctx, file, &from, zip_strerror(file->state));
-        return;
-    }
+    dlr_member from;
+    dlr_member_open(ctx, file, file->state, entry->member, &from);
+    from.name = entry->about.name;
+    from.has_checksum = true;
     char skipped[512];
     for (uint64_t left = entry->offset; left > 0 && !dlr_error(ctx);) {
         size_t bytes = left < sizeof skipped ? (size_t)left : sizeof skipped;
-        read_member(ctx, file, &from, skipped, bytes);
+        dlr_member_read(ctx, file, &from, skipped, bytes);
         left -= bytes;
     }
-    if (!dlr_error(ctx) && read_member(ctx, file, &from, data, entry->bytes)) {
-        /* libzip compares the checksum only when a read meets the end. */
-        zip_int64_t spare = zip_fread(from.stream, skipped, 1);
-        if (spare) member_fail(ctx, file, &from, spare < 0 ? zip_file_strerror(from.stream) : "it is too long");
-    }
-    zip_fclose(from.stream);
+    dlr_member_close(ctx, file, &from, dlr_member_read(ctx, file, &from, data, entry->bytes));
 }
 
 static void close_npz(dlr_file *file) {

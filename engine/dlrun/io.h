@@ -1,7 +1,7 @@
 /* Files. These calls are in the dlrun_io library. Part of dlrun.h.
  *
- * The tensor formats are HDF5, .npy, .npz, safetensors and, to read, CSV. Reading knows them by content, writing by
- * extension.
+ * The tensor formats are HDF5, .npy, .npz, safetensors and, to read, CSV and PyTorch's checkpoints. Reading knows them
+ * by content, writing by extension.
  * Writes are atomic: a reader sees the earlier file or the whole new one, and a failure leaves the earlier one. */
 #ifndef DLRUN_IO_H
 #define DLRUN_IO_H
@@ -15,7 +15,7 @@ DLR_API dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const ch
 typedef struct dlr_file dlr_file;
 
 typedef struct dlr_file_entry {
-    const char *name;    /* "" in a .npy file; "group/dataset" in HDF5 */
+    const char *name;    /* "" in a .npy file; "group/dataset" in HDF5; "model/fc.weight" in a nested checkpoint */
     const char *problem; /* why this entry is no tensor, or NULL if it is one and the fields below are set */
     dlr_dtype dtype;
     int ndim;
@@ -30,13 +30,14 @@ typedef struct dlr_metadata {
 DLR_API dlr_file *dlr_file_open(dlr_context *ctx, const char *path);
 /* Accepts NULL. */
 DLR_API void dlr_file_close(dlr_file *file);
-/* "csv", "hdf5", "npy", "npz" or "safetensors". */
+/* "csv", "hdf5", "npy", "npz", "pytorch" or "safetensors". */
 DLR_API const char *dlr_file_format(const dlr_file *file);
 /* These give an array and its length. Entries are sorted by name. The metadata are a safetensors file's __metadata__,
- * or the string attributes of an HDF5 file's root group. */
+ * the string attributes of an HDF5 file's root group, or what a PyTorch checkpoint holds beside tensors, as text. */
 DLR_API dlr_status dlr_file_entries(dlr_context *ctx, dlr_file *file, const dlr_file_entry **entries, int64_t *count);
 DLR_API dlr_status dlr_file_metadata(dlr_context *ctx, dlr_file *file, const dlr_metadata **metadata, int64_t *count);
-/* As dlr_load_tensor(). A name that the file lacks is DLR_ERROR_ARGUMENT, and the message lists those that it has. */
+/* As dlr_load_tensor(). A name that the file lacks is DLR_ERROR_ARGUMENT, and the message lists those that it has.
+ * Each call gives new memory; for a view in a PyTorch checkpoint, that is all the storage that was saved with it. */
 DLR_API dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *name);
 
 /* ---- Reading CSV ----

@@ -53,6 +53,7 @@ for name in "${harnesses[@]}"; do
     if [[ -e $seed ]]; then cp "$seed" "$corpus"; fi
   done
   if [[ $name == image ]]; then cp spec/datasets/fixtures/*.{png,jpg} "$corpus"; fi
+  if [[ $name == pytorch ]]; then cp spec/interchange/fixtures/*.pt "$corpus"; fi
   TIMEFORMAT="$name: ran for %0R s, with %1U s of user and %1S s of system time"
   result=0
   time fuzz "$name" "$corpus" >"$out/$name.log" 2>&1 || result=$?

@@ -1,10 +1,13 @@
 --- `dlrun inspect FILE...`: what tensor files hold.
 local dl = require("dl")
 local errors = require("dl.errors")
+local tensor_files = require("dl.io.tensor_files")
 
 local MAX_VALUE_LENGTH = 100
 --- Larger entries are listed without their range, so that inspecting stays quick and small.
 local MAX_SUMMARY_ELEMENTS = 2 ^ 24
+--- The same for all entries of a PyTorch checkpoint, whose views may show the same values again and again.
+local MAX_CHECKPOINT_BYTES, MAX_CHECKPOINT_ELEMENTS = 2 ^ 30, 2 ^ 28
 
 --- Names and metadata come from the file, and must not steer the terminal.
 ---@param text string
@@ -107,6 +110,22 @@ local function add_metadata(metadata, lines)
   end
 end
 
+--- Whether a checkpoint is small enough to be read whole, which reads each storage once.
+---@param path string
+---@param entries dl.io.Entry[]
+---@return boolean
+local function is_modest(path, entries)
+  local file, elements = assert(io.open(path, "rb")), 0
+  local bytes = file:seek("end")
+  file:close()
+  for _, entry in ipairs(entries) do
+    local count = 1
+    for _, size in ipairs(entry.shape or {}) do count = count * size end
+    elements = elements + count
+  end
+  return bytes <= MAX_CHECKPOINT_BYTES and elements <= math.min(MAX_CHECKPOINT_ELEMENTS, MAX_SUMMARY_ELEMENTS + bytes)
+end
+
 ---@param path string
 ---@return string report, boolean sound
 local function report(path)
@@ -114,7 +133,9 @@ local function report(path)
   local entries, format, metadata = dl.io.list(path), dl.io.format(path), dl.io.metadata(path)
   -- One column of a CSV file costs as much as all.
   local columns = format == "csv" and dl.io.load(path, { device = "cpu", quiet = true })
+  local views = format == "pytorch" and is_modest(path, entries) and tensor_files.load_flat(path)
   local function remark_on(name)
+    if format == "pytorch" then return views and summarize(views[name]) or "" end
     if not columns then return summarize(dl.io.load(path, name, { device = "cpu" })) end
     return (metadata["unit of " .. name] == "Unix seconds" and span or summarize)(columns[name])
   end

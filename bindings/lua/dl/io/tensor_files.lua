@@ -1,10 +1,12 @@
---- Loads, lists and saves HDF5, .npy, .npz and safetensors files, and loads CSV.
+--- Loads, lists and saves HDF5, .npy, .npz and safetensors files, and loads CSV and PyTorch's checkpoints.
 local check = require("dl.io.check")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
 local handles = require("dl.io.handles")
 local native = require("dl.native")
+local pytorch = require("dl.io.pytorch")
+local unreadable = require("dl.io.unreadable")
 
 -- From io/messages.h.
 ffi.cdef([[
@@ -138,27 +140,24 @@ end
 ---@return table<string, dl.Tensor>
 local function read_all(path, file)
   local tensors, problems = {}, {}
+  local read = format_of(file) == "pytorch" and pytorch.entry_reader(file)
+    or function(name) return native.call(C.dlr_file_read, file, name) end
   for _, entry in ipairs(entries_of(file)) do
     if entry.problem then
       problems[entry.name] = entry.problem
     else
-      tensors[entry.name] = native.call(C.dlr_file_read, file, entry.name)
+      tensors[entry.name] = read(entry.name)
     end
   end
-  if not next(problems) then return tensors end
-  return setmetatable(tensors, {
-    __index = function(_, name)
-      if problems[name] then errors.raise("load: '%s' in %s is no tensor: %s", name, path, problems[name]) end
-    end,
-  })
+  return unreadable(tensors, problems, path)
 end
 
 --- With `key`, that entry. Without, the tensor of a .npy file, or a table of all tensors by name; asking that table for
---- an entry that is no tensor raises the reason.
+--- an entry that is no tensor raises the reason. A PyTorch checkpoint keeps its nesting, numbers and strings.
 ---@param path string
 ---@param key? string|dl.io.LoadOptions
 ---@param options? dl.io.LoadOptions
----@return dl.Tensor|table<string, dl.Tensor>
+---@return any
 function tensor_files.load(path, key, options)
   if type(key) == "table" and #key == 0 and options == nil then key, options = nil, key end
   if key ~= nil then check.text("load", "the key", key) end
@@ -167,10 +166,21 @@ function tensor_files.load(path, key, options)
   local for_csv = options.delimiter or options.decimal or options.date_order or options.header ~= nil
   return native.on(device and native.device(device, "load"), with_file, "load", path, function(file)
     if format_of(file) == "csv" then warn(path, file, options.quiet) end
+    if format_of(file) == "pytorch" then
+      local part = pytorch.find(file, key --[[@as string?]])
+      if part then return pytorch.convert(path, file, part) end
+    end
     if key then return read_one(file, key --[[@as string]]) end
     if format_of(file) == "npy" then return read_one(file, "") end
     return read_all(path, file)
   end, for_csv and csv_opener("load", C.dlr_file_open_csv, options) or nil)
+end
+
+--- All tensors of a file on the host, by the names that `list` gives.
+---@param path string
+---@return table<string, dl.Tensor>
+function tensor_files.load_flat(path)
+  return native.on("cpu", with_file, "load", path, function(file) return read_all(path, file) end)
 end
 
 --- The bars of a price CSV, oldest first, as float64 tensors. Rows without a time or a close are dropped aloud.
@@ -196,12 +206,13 @@ function tensor_files.list(path)
 end
 
 ---@param path string
----@return "csv"|"hdf5"|"npy"|"npz"|"safetensors"
+---@return "csv"|"hdf5"|"npy"|"npz"|"pytorch"|"safetensors"
 function tensor_files.format(path)
   return with_file("format", path, format_of)
 end
 
---- A safetensors file's metadata, the string attributes of an HDF5 file's root group, or how a CSV file was read.
+--- A safetensors file's metadata, the string attributes of an HDF5 file's root group, how a CSV file was read, or the
+--- numbers and strings of a PyTorch checkpoint.
 ---@param path string
 ---@return table<string, string>
 function tensor_files.metadata(path)

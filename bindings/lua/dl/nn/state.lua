@@ -14,6 +14,7 @@ local state = {}
 state.owners = setmetatable({}, { __mode = "kv" })
 
 local LISTED = 8 -- keys that one line of an error shows
+local MAX_WRAPPERS = 4
 
 ---@param x dl.Tensor
 ---@return string
@@ -76,20 +77,45 @@ function state.keys(module)
   return keys
 end
 
---- "module." if all the given keys start with it, as those of PyTorch's data-parallel wrappers do, and dropping it
---- matches more of the module's.
+--- The keys of `tensors`, by what they would be without PyTorch's wrappers. torch.compile adds "_orig_mod." at any
+--- depth, and the data-parallel wrappers "module." before all keys; that is dropped if more of the module's then match.
 ---@param saved dl.nn.Part[]
----@param given table<string, boolean>
----@return string
-local function wrapper_prefix(saved, given)
-  for key in pairs(given) do
-    if key:sub(1, 7) ~= "module." then return "" end
+---@param tensors table
+---@return table<string, any>
+local function unwrapped_keys(saved, tensors)
+  local function matches(keys)
+    local count = 0
+    for _, part in ipairs(saved) do count = count + (keys[part.name] and 1 or 0) end
+    return count
   end
-  local gain = 0
-  for _, part in ipairs(saved) do
-    gain = gain + (given["module." .. part.name] and 1 or 0) - (given[part.name] and 1 or 0)
+  -- Gives nil unless every key has a new name of its own.
+  local function renamed(keys, rename)
+    local result = {}
+    for name, key in pairs(keys) do
+      local new = rename(name)
+      if not new or result[new] then return nil end
+      result[new] = key
+    end
+    return result
   end
-  return gain > 0 and "module." or ""
+  local best = {}
+  for key in pairs(tensors) do best[tostring(key)] = key end
+  local keys = renamed(best, function(name) return (name:gsub("%f[^.%z]_orig_mod%.", "")) end) or best ---@type table?
+  for _ = 0, MAX_WRAPPERS do
+    if not keys then break end
+    if matches(keys) > matches(best) then best = keys end
+    keys = renamed(keys, function(name) return name:match("^module%.(.*)") end)
+  end
+  return best
+end
+
+--- The usual key under which a training checkpoint holds the model's weights, if `checkpoint` has one.
+---@param checkpoint table
+---@return string?
+function state.weights_key(checkpoint)
+  for _, key in ipairs({ "state_dict", "model_state_dict", "model", "net" }) do
+    if type(rawget(checkpoint, key)) == "table" then return key end
+  end
 end
 
 ---@param problems string[]
@@ -118,19 +144,15 @@ function state.load(module, tensors, options)
     errors.raise("load_state_dict: expected a table of tensors by name, got %s", parts.describe(tensors))
   end
   local strict = is_strict(options)
-  local given = {}
-  for key in pairs(tensors) do
-    given[tostring(key)] = true
-  end
-  local prefix = wrapper_prefix(saved, given)
+  local given = unwrapped_keys(saved, tensors)
   local missing, unexpected, wrong, sources = {}, {}, {}, {}
   for index, part in ipairs(saved) do
-    local key = prefix .. part.name
-    local source = given[key] and tensors[key] or nil
-    given[key] = nil
+    local key = given[part.name] or part.name
+    local source = given[part.name] and tensors[key] or nil
+    given[part.name] = nil
     if source == nil then
       -- PyTorch too accepts checkpoints from before this counter existed.
-      if not key:find("num_batches_tracked$") then missing[#missing + 1] = part.name end
+      if not part.name:find("num_batches_tracked$") then missing[#missing + 1] = part.name end
     elseif not dl.is_tensor(source) then
       wrong[#wrong + 1] = ("%s must be a tensor, got %s"):format(key, parts.describe(source))
     else
@@ -141,8 +163,8 @@ function state.load(module, tensors, options)
       sources[index] = source
     end
   end
-  for key in pairs(given) do
-    unexpected[#unexpected + 1] = key
+  for _, key in pairs(given) do
+    unexpected[#unexpected + 1] = tostring(key)
   end
   table.sort(unexpected)
 
@@ -151,7 +173,11 @@ function state.load(module, tensors, options)
   if strict then
     report(problems, "missing keys: ", missing, ", ")
     report(problems, "unexpected keys: ", unexpected, ", ")
-    if #wrong == 0 and #problems > 0 then problems[#problems + 1] = "pass { strict = false } to load the rest" end
+    if #wrong == 0 and #problems > 0 then
+      local inner = not next(sources) and state.weights_key(tensors)
+      problems[#problems + 1] = inner and ("this seems to be a whole checkpoint: pass its field '%s'"):format(inner)
+        or "pass { strict = false } to load the rest"
+    end
   end
   if #problems > 0 then
     errors.raise("load_state_dict: the tensors do not fit this %s:\n  %s", module.class_name,

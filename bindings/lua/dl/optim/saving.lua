@@ -111,6 +111,29 @@ local function read_state(optimizer, tensors, number, parameter, used)
   return state
 end
 
+--- PyTorch nests its state by parameter, counts no steps for SGD, and once had plain counts and fewer options.
+---@param optimizer dl.optim.Optimizer
+---@param saved table
+---@return table saved in our form
+local function from_pytorch(optimizer, saved)
+  local tensors, groups = {}, saving.copy(saved.param_groups)
+  for number, state in pairs(saved.state or {}) do
+    if type(number) == "number" and type(state) == "table" then
+      for slot, value in pairs(state) do tensors[number .. "." .. tostring(slot)] = value end
+      local step = state.step or next(state) and 1
+      tensors[number .. ".step"] = type(step) == "number" and dl.full({}, step, { dtype = "float64" }) or step
+    else
+      tensors[number] = state
+    end
+  end
+  for _, group in ipairs(groups) do
+    for _, option in ipairs(type(group) == "table" and optimizer.rule.options or {}) do
+      if group[option[1]] == nil and type(option[2]) == "boolean" then group[option[1]] = option[2] end
+    end
+  end
+  return { param_groups = groups, state = tensors }
+end
+
 --- Restores options and state from a copy of `saved`. Nothing changes unless all of it fits.
 ---@param optimizer dl.optim.Optimizer
 ---@param saved { kind: string?, param_groups: table[], state: table<string, dl.Tensor>? }
@@ -124,6 +147,7 @@ function saving.load(optimizer, saved)
   elseif #saved.param_groups ~= #groups then
     refuse(optimizer, "expected %d parameter groups, got %d", #groups, #saved.param_groups)
   end
+  if saved.kind == nil then saved = from_pytorch(optimizer, saved) end
   local tensors, states, used, number = saved.state or {}, {}, {}, 0
   for index, group in ipairs(groups) do
     local source = saved.param_groups[index]

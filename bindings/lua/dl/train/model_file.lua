@@ -4,6 +4,7 @@ local dl = require("dl")
 local errors = require("dl.errors")
 local checkpoint = require("dl.train.checkpoint")
 local json = require("dl.train.json")
+local module_state = require("dl.nn.state")
 
 local model_file = { NAME = "model.safetensors" }
 
@@ -60,15 +61,18 @@ function model_file.load(path)
     end
     path = file
   end
-  if path:lower():find("%.pth?$") and dl.io.kind(path) then
-    errors.raise("%s: PyTorch's own checkpoints cannot be read; save the state_dict with "
-      .. "safetensors.torch.save_file and give that file", path)
-  end
   if path:match("[^/]*$"):find("^checkpoint%.") and dl.io.kind(path) and dl.io.metadata(path).checksum then
     errors.raise("%s is a checkpoint, not a model%s", path, way_forward(path:match("^(.+)/") or "."))
   end
   local format = dl.io.format(path)
-  if format ~= "safetensors" then errors.raise("%s is not a model: expected safetensors, got %s", path, format) end
+  if format == "pytorch" then
+    local saved = dl.io.load(path)
+    if type(saved) ~= "table" then errors.raise("%s is not a model: it holds no state_dict", path) end
+    return rawget(saved, module_state.weights_key(saved)) or saved, nil, path
+  end
+  if format ~= "safetensors" then
+    errors.raise("%s is not a model: expected safetensors or a PyTorch checkpoint, got %s", path, format)
+  end
   local text = dl.io.metadata(path).dlrun
   local description = text and json.decode_format(text, path, FORMAT, VERSION).description
   return dl.io.load(path), description, path

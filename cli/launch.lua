@@ -138,6 +138,8 @@ return function(host, request, start)
   end
   if start and not start.has_keeper then
     require("cli.place").set_for_task(host.launcher)
+    -- Or the rank under a task of `srun --pty` would take itself for a command typed into a shell there.
+    if os.getenv("SLURM_PTY_PORT") then host.launcher.set_variable("SLURM_PTY_PORT", "") end
     return (host.launcher.run("task", rank_command(host, request), 1, 0, launch.tag_output))
   end
 end

@@ -9,13 +9,11 @@
 void dlr_entry_begin(void) {
     dlr_entry++;
     dlr_in_entry = true;
+    for (dlr_group *group = dlr_world(); group; group = group->next) group->collectives = 0; /* as errors count them */
 }
 
 static void rewind_transports(void) {
-    for (dlr_group *group = dlr_world(); group; group = group->next) {
-        group->collectives = 0;
-        dlr_team_rewind(&group->team);
-    }
+    for (dlr_group *group = dlr_world(); group; group = group->next) dlr_team_rewind(&group->team);
     dlr_pairs_rewind();
     dlr_network_renew();
 }

@@ -22,7 +22,7 @@ static int number_in(const char *variable) {
 
 /* `srun -n 8 --pty bash` makes a step of eight tasks, but what is typed into its shell runs once. */
 static bool is_typed_into_slurm_shell(void) {
-    if (!getenv("SLURM_PTY_PORT") || getsid(0) == getpid()) return false;
+    if (number_in("SLURM_PTY_PORT") < 0 || getsid(0) == getpid()) return false;
     int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
     if (terminal >= 0) close(terminal);
     return terminal >= 0;

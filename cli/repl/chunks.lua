@@ -101,4 +101,13 @@ function chunks.compile(source, name, is_script)
   return { run = chunk or plain, problem = excess, names = names }
 end
 
+---@param source string
+---@return boolean
+function chunks.is_unfinished(source)
+  -- A long entry is asked about at each line. Mostly LuaJIT's message settles it, and far sooner.
+  local problem = select(2, load(source, "=stdin", "t")) or ""
+  if problem:find("unexpected symbol near '<eof>'$") or problem:find("%) near '<eof>'$") then return true end
+  return chunks.compile(source, "=stdin").unfinished == true
+end
+
 return chunks

@@ -1,6 +1,7 @@
 -- Completes names, and paths in strings. It only looks into tables: none of the user's code runs.
 --
 -- A metatable whose __index is a function of dlrun's own may list in `__members` the names that it serves.
+local is_tensor = require("cli.repl.display").is_tensor
 local tokens = require("cli.repl.tokens")
 
 local completion = {}
@@ -10,13 +11,6 @@ local completion = {}
 ---@field choices string[] sorted
 
 local MAX_ANCESTORS = 50
-
----@param value any
----@return boolean
-local function is_tensor(value)
-  local native = package.loaded["dl.native"]
-  return type(native) == "table" and native.is_tensor(value)
-end
 
 --- The tables in which a member of `value` is looked up, in order, and the metatable at which that trail ends.
 ---@param value any

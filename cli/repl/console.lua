@@ -43,7 +43,7 @@ end
 ---@return string? addition
 ---@return string? listing
 local function press_tab(backend, editor, text)
-  if text:reverse():find("^[ \t]*%f[\n%z]") or text == "" then return "  " end
+  if ("\n" .. text):reverse():find("^[ \t]*\n") then return "  " end
   local found = backend.complete(text)
   local first, last, length = found.choices[1], found.choices[#found.choices], #found.word
   if not first then return nil end

@@ -4,10 +4,12 @@ local tokens = require("cli.repl.tokens")
 local display = {}
 
 local MAX_LISTED, MAX_NAMED, MAX_DEPTH, MAX_STRING, MAX_ITEMS = 20, 100, 3, 200, 2000
+local DL_FOLDER = debug.getinfo(1, "S").source:gsub("cli/repl/display%.lua$", "dl/")
 
+--- It does not load dl.
 ---@param value any
 ---@return boolean
-local function is_tensor(value)
+function display.is_tensor(value)
   local native = package.loaded["dl.native"]
   return type(native) == "table" and native.is_tensor(value)
 end
@@ -24,7 +26,8 @@ end
 ---@return string
 local function function_text(action, is_inner)
   local info, names = debug.getinfo(action, "Su"), {}
-  if is_inner or info.what == "C" or info.source == "=dl" then return "function" end
+  if is_inner or info.what == "C" then return "function" end
+  if info.source == "=dl" or info.source:find(DL_FOLDER, 1, true) == 1 then return "function of dl; see help(_)" end
   for index = 1, info.nparams do names[index] = debug.getlocal(action, index) or "?" end
   if info.isvararg then names[#names + 1] = "..." end
   return ("function(%s) at %s:%d"):format(table.concat(names, ", "), info.short_src, info.linedefined)
@@ -38,7 +41,7 @@ local function own_text(value, is_inner)
   local text = tostring(value)
   if type(text) ~= "string" then error("a __tostring function must return a string", 0) end
   if not is_inner or not text:find("\n") then return text end
-  if not is_tensor(value) then return text:match("^[^\n]*") .. "..." .. text:match("[)}%]]?$") end
+  if not display.is_tensor(value) then return text:match("^[^\n]*") .. "..." .. text:match("[)}%]]?$") end
   local dtype = value:dtype() == "float32" and "" or (', dtype = "%s"'):format(value:dtype())
   return ("tensor(shape = %s%s)"):format(tostring(value:shape()), dtype)
 end
@@ -83,7 +86,8 @@ local function show(value, depth, view)
   if type(value) == "function" then return function_text(value, depth > 0) end
   local meta = debug.getmetatable(value)
   if type(value) ~= "table" or meta and rawget(meta, "__tostring") then return own_text(value, depth > 0) end
-  if depth == MAX_DEPTH or view.items_left <= 0 then return next(value) == nil and "{}" or "{...}" end
+  local is_inner_class = depth > 0 and meta and rawget(meta, "__call")
+  if depth == MAX_DEPTH or is_inner_class or view.items_left <= 0 then return next(value) == nil and "{}" or "{...}" end
   local items, keys, length = {}, {}, 0
   while type(rawget(value, length + 1)) ~= "nil" do length = length + 1 end
   for key in next, value do

@@ -125,14 +125,14 @@ end
 ---@return T
 function interrupts.during(action)
   if not system then return action() end
-  local state, dl = { waited = 0 }, package.loaded["dl.namespace"]
-  local tracked_gradients = not dl or dl.is_grad_enabled()
+  local state, dl = { waited = 0 }, package.loaded.dl
+  local tracked_gradients = type(dl) ~= "table" or dl.is_grad_enabled()
   system.arm(new_judge(state))
   local result = action()
   system.disarm()
   if state.had_jit then jit.on() end
-  dl = package.loaded["dl.namespace"]
-  if state.raised and dl then dl.set_grad_enabled(tracked_gradients) end
+  dl = package.loaded.dl
+  if state.raised and type(dl) == "table" then dl.set_grad_enabled(tracked_gradients) end
   return result
 end
 

@@ -47,6 +47,40 @@ local function run(action)
   return conclude(result)
 end
 
+--- Carries out rank 0's request on all ranks: an entry, or the end.
+---@param session cli.repl.Session
+---@param request { source: string, width: integer? }|{ status: integer }
+---@return cli.repl.Outcome
+local function obey(session, request)
+  request = world:broadcast_object(request)
+  if request.status then return { results = {}, status = request.status } end
+  return run(function() return session:execute(request.source, request.width) end)
+end
+
+--- Rank 0 without a front end. It cannot tell whether a person is typing, so failed entries leave the status at 0.
+---@param host cli.Host
+---@param session cli.repl.Session
+---@param start fun(): cli.repl.Result
+---@return integer status
+local function lead(host, session, start)
+  local outcome
+  io.stderr:write(("dlrun: reading entries for %d ranks. For prompts, editing and a Ctrl-C that keeps the variables, "
+    .. "leave out srun or mpirun and type `dlrun -np %d`\n"):format(size, size))
+  require("cli.repl.console")(host, {
+    is_labelled = true,
+    start = function()
+      outcome = run(start)
+      return outcome
+    end,
+    execute = function(source)
+      outcome = obey(session, { source = source })
+      return outcome
+    end,
+    complete = function(text) return session:complete(text) end,
+  }, false)
+  return outcome.status or assert(obey(session, { status = 0 }).status)
+end
+
 --- A function that gives the front end's next request.
 ---@param job cli.Job
 ---@return fun(): table
@@ -77,11 +111,6 @@ end
 ---@param start fun(): cli.repl.Result
 ---@return integer status
 return function(host, session, start)
-  local function obey(request)
-    request = world:broadcast_object(request)
-    if request.status then return { results = {}, status = request.status } end
-    return run(function() return session:execute(request.source, request.width) end)
-  end
   interrupts.listen(host, "SIGUSR2")
   if has_front then
     host.launcher.set_variable(wire.VARIABLE, "")
@@ -89,25 +118,15 @@ return function(host, session, start)
   else
     label_prints()
   end
-  if rank == 0 and not has_front then
-    local outcome
-    local function note(latest)
-      outcome = latest
-      return outcome
-    end
-    local status = require("cli.repl.console")(host, {
-      is_labelled = true,
-      start = function() return note(run(start)) end,
-      execute = function(source) return note(obey({ source = source })) end,
-      complete = function(text) return session:complete(text) end,
-    }, false)
-    if not outcome.status then obey({ status = 0 }) end
-    return status
-  end
+  if rank == 0 and not has_front then return lead(host, session, start) end
   local outcome, next_request = run(start), requests_from(host.job)
   while not outcome.status do
     local request = rank == 0 and next_request() or {}
-    if request.complete then wire.reply(session:complete(request.complete)) else outcome = obey(request) end
+    if request.complete then
+      wire.reply(session:complete(request.complete))
+    else
+      outcome = obey(session, request)
+    end
   end
   return not has_front and outcome.status or 0
 end

@@ -15,41 +15,57 @@ local failure = require("cli.failure")
 ---@class cli.repl.Session
 ---@field modules string the folder of dlrun's own Lua
 ---@field variables table<string, cli.repl.Variable>
+---@field standard table<string, boolean> the names of Lua's own globals
 local Session = {}
 Session.__index = Session
+
+---@param value any
+---@return cli.repl.Variable
+local function new_variable(value)
+  return { get = function() return value end, set = function(new) value = new end }
+end
 
 --- There is one for a Lua state, since entries share its globals.
 ---@param modules string
 ---@return cli.repl.Session
 function Session.new(modules)
-  local variables = {}
+  local variables, standard = {}, {}
+  for name in pairs(_G) do standard[name] = name ~= "arg" and name ~= "dl" end
   rawset(_G, chunks.HELPERS, {
-    declare = function(name, get, set) variables[name] = { get = get, set = set } end,
+    -- With their entry's environment, the two would keep alive the variable that this one replaces.
+    declare = function(name, get, set) variables[name] = { get = setfenv(get, _G), set = setfenv(set, _G) } end,
     pass = function(...) return ... end,
   })
   if rawget(_G, "help") == nil then rawset(_G, "help", function(...) return require("dl.help")(...) end) end
-  return setmetatable({ modules = modules, variables = variables }, Session)
+  return setmetatable({ modules = modules, variables = variables, standard = standard }, Session)
 end
 
 --- Whether `source` is the start of an entry that goes on in another line.
 ---@param source string
 ---@return boolean
-function Session.is_unfinished(source) return chunks.compile(source, "=stdin").unfinished == true end
+function Session.is_unfinished(source) return chunks.is_unfinished(source) end
 
---- The globals, behind those locals of the moment that a chunk mentions. It keeps no others alive.
+--- The globals, behind those locals of the moment that a chunk mentions. It keeps no others alive. A slip such as
+--- `type = "cnn"` makes a local, since neither dl nor the REPL would survive the loss of that global.
 ---@param names table<string, boolean>
 ---@return table
 function Session:environment(names)
   local visible = {}
   for name in pairs(names) do visible[name] = self.variables[name] end
-  if not next(visible) then return _G end
   return setmetatable({}, {
     __index = function(_, name)
       if visible[name] then return visible[name].get() end
       return _G[name]
     end,
     __newindex = function(_, name, value)
-      if visible[name] then visible[name].set(value) else rawset(_G, name, value) end
+      if visible[name] then
+        visible[name].set(value)
+      elseif self.standard[name] then
+        visible[name] = new_variable(value)
+        self.variables[name] = visible[name]
+      else
+        _G[name] = value
+      end
     end,
   })
 end
@@ -61,7 +77,8 @@ end
 ---@return function
 function Session:load(source, name, is_script)
   local chunk = chunks.compile(source, name, is_script)
-  return setfenv(chunk.run or error(chunk.problem, 0), self:environment(chunk.names))
+  if not chunk.run then error(chunk.problem, 0) end
+  return setfenv(chunk.run, is_script and not next(self.variables) and _G or self:environment(chunk.names))
 end
 
 --- LuaJIT marks a module that is loading, with a userdata or a tiny number, and refuses it for good if that fails.
@@ -90,10 +107,7 @@ end
 ---@return cli.repl.Result
 function Session:execute(source, width)
   local function answer(...)
-    local last = ...
-    if type(last) ~= "nil" then
-      self.variables._ = { get = function() return last end, set = function(value) last = value end }
-    end
+    if type((...)) ~= "nil" then self.variables._ = new_variable((...)) end
     return select("#", ...) > 0 and display.values(width, ...) or nil
   end
   return self:attempt(function() return answer(self:load(source, "=stdin")()) end)

@@ -67,6 +67,15 @@ describe("the REPL", function()
     assert_prints(expected, enter(script))
   end)
 
+  it("frees a local that a later one replaces", function()
+    local text = "weak = setmetatable({}, { __mode = 'v' })\nlocal x = {} weak[1] = x\nlocal x = { #x }\n"
+    assert_prints("0\t1\n", enter(text .. "collectgarbage() return #weak, #x"))
+  end)
+
+  it("survives the loss of Lua's own globals", function()
+    assert_prints("cnn\t{ 2 }\ttensor({1.})\n", enter("type, next, io = 'cnn', { 2 }\ntype, next, dl.ones({ 1 })"))
+  end)
+
   it("shows the expression that ends an entry, and keeps it as _", function()
     assert_prints("6\n7\n8\n", enter("local a = 2 a * 3\n_ + 1\nb = 4; b *\n2;"))
   end)

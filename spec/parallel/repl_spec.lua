@@ -72,15 +72,45 @@ describe("the REPL on ranks", function()
     assert.equal(3, result.status)
   end)
 
+  jobs.it("hosts", "can use every group again after any mix of calls", function(launcher)
+    local calls = { "", "error('x')", "world:barrier()", "world:all_reduce(dl.ones({ 2 }))",
+      "world:all_reduce(dl.ones({ 300000 }))", "half:all_gather(dl.ones({ 5000 }))",
+      "world:broadcast(dl.ones({ 9000 }), 3)", "world:send(dl.ones({ 9000 }), (rank + 2) % 4)",
+      "world:recv(dl.ones({ 9000 }), (rank + 2) % 4)" }
+    local function any() return calls[math.random(#calls)] end
+    local lines, rounds = { "local world, rank = dl.world, dl.world.rank; local half = world:split(rank % 2)" }, 12
+    math.randomseed(3)
+    for _ = 1, rounds do
+      local common, parts = any(), {}
+      for rank = 0, 3 do
+        local first = math.random(3) == 1 and any() or common
+        parts[rank + 1] = ("if rank == %d then pcall(function() %s end) %s end"):format(rank, first, any())
+      end
+      lines[#lines + 1] = table.concat(parts, " ")
+      lines[#lines + 1] = "world:all_reduce(dl.ones({ 70000 })):sum():item() + half:all_reduce(dl.ones({ 1 })):item()"
+    end
+    local result = launcher.run(4, {}, { stdin = table.concat(lines, "\n") })
+    assert.same({ 1, ("[0-3] 280002\n"):rep(rounds) }, { result.status, result.stdout })
+  end)
+
   jobs.it("dlrun", "ends with the cause when a rank dies", function(launcher)
     local result = launcher.run(2, {}, { stdin = "if dl.world.rank == 1 then os.execute('kill -9 $PPID') end\n1\n" })
     assert.same({ 137, "" }, { result.status, result.stdout })
     assert.matches("rank 1 on %S+ was killed by SIGKILL", result.stderr)
   end)
 
+  jobs.it("srun", "joins all tasks of `srun --pty`", function(slurm)
+    local screen = terminal.open('srun --nodes=2 --mpi=pmix --pty "$DLRUN"', { launcher = slurm })
+    screen:await("reading entries for 2 ranks")
+    screen:type(SUM .. "\r")
+    screen:await("%[0%-1%] 3\n")
+    screen:type("\4")
+    assert.equal(0, screen:status())
+  end)
+
   jobs.it("mpirun", "takes its entries from rank 0's input", function(launcher)
     local result = launcher.run(2, {}, { stdin = "assert(dl.world.rank == 0) dl.world:barrier()\n" .. SUM .. "\n" })
-    assert.equal("[0-1] 3\n", result.stdout)
+    assert.same({ 0, "[0-1] 3\n" }, { result.status, result.stdout })
     assert.matches("[1] error: stdin:1: assertion failed", result.stderr, 1, true)
   end)
 end)

@@ -13,11 +13,14 @@ for _, struct in ipairs({ "legacy", "versioned" }) do
 
     it("shares memory, beyond the tensor's step", function()
       local managed
-      dl.step(function() managed = dl.to_dlpack((dl.arange(6):reshape({ 2, 3 }) + 1):t(), options) end)()
+      dl.step(function() managed = dl.to_dlpack((dl.arange(6):reshape({ 2, 3 }) + 1):t(), options):release() end)()
       local x = dl.from_dlpack(managed)
       dl.from_dlpack(dl.to_dlpack(x:select(0, 1), options)):zero_()
       assert.same({ { 1, 4 }, { 0, 0 }, { 3, 6 } }, x:tolist())
       raises(function() dl.from_dlpack(managed) end, "taken over already")
+      local capsule = dl.scope(function() return dl.to_dlpack(dl.ones({}), options) end)
+      assert.equal(1, dl.from_dlpack(capsule):item())
+      raises(function() capsule:release() end, "used already")
     end)
 
     it("passes to NumPy and back", function()
@@ -36,7 +39,7 @@ end
 describe("from_dlpack", function()
   it("refuses what is no struct", function()
     for _, value in ipairs({ 1, {}, dl.zeros({}), ffi.new("int[4]") }) do
-      raises(function() dl.from_dlpack(value) end, "expected a struct DLManagedTensor *")
+      raises(function() dl.from_dlpack(value) end, "or a struct DLManagedTensor *")
     end
     raises(function() dl.from_dlpack(ffi.new("struct DLManagedTensor *")) end, "from_dlpack: ")
   end)

@@ -70,7 +70,7 @@ end
 
 ---@param source string
 ---@return string
-local function without_heading(source) return (source:gsub("^\239\187\191", ""):gsub("^#![^\n]*", "")) end
+local function without_heading(source) return (source:gsub("^\239\187\191", ""):gsub("^#![^\r\n]*", "")) end
 
 ---@class cli.repl.Chunk
 ---@field run function? nil if the source is not valid

@@ -35,7 +35,7 @@ end
 local function read_quoted(source, at)
   local quote = source:sub(at, at)
   while true do
-    local stop, _, found = source:find("([\\\n" .. quote .. "])", at + 1)
+    local stop, _, found = source:find("([\\\r\n" .. quote .. "])", at + 1)
     if found == quote then return "string", assert(stop) end
     if found ~= "\\" then return "unclosed", stop or #source end
     at = (source:match("^z%s*()", stop + 1) or source:match("^\r\n()", stop + 1) or stop + 2) - 1
@@ -49,7 +49,7 @@ end
 ---@return integer last
 local function read_token(source, at)
   if source:find("^%-%-", at) then
-    return nil, long_bracket_end(source, at + 2) or source:find("\n", at, true) or #source
+    return nil, long_bracket_end(source, at + 2) or source:find("[\r\n]", at) or #source
   end
   if source:find("^['\"]", at) then return read_quoted(source, at) end
   local last = long_bracket_end(source, at)

@@ -113,6 +113,14 @@ describe("dlrun -i", function()
     assert.same({ status = 1, stdout = "first\n5\tfirst\n", stderr = "dlrun: " .. path .. ":4: stop\n" }, result)
   end)
 
+  it("reads a script with any line ends and a byte order mark", function()
+    local path = files.temporary_folder() .. "/script.lua"
+    for _, ending in ipairs({ "\r\n", "\r" }) do
+      files.write(path, (("\239\187\191-- it's\nlocal a = 'x\\\ny' -- one\nlocal b = #a\n"):gsub("\n", ending)))
+      assert_prints("3\n", enter("b", "-i", path))
+    end
+  end)
+
   it("follows -e too, but not a script from standard input", function()
     assert_prints("2\n", enter("a + 1", "-i", "-e", "local a = 1"))
     assert_fails(2, "-i goes with a script file", enter("", "-i", "-"))

@@ -17,4 +17,6 @@ if(DLR_SANITIZE)
   add_compile_definitions(DLR_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+  # For unrolled kernels, which then compile a third faster. The same checks run, but a fault is an illegal instruction.
+  set(DLR_KERNEL_OPTIONS -fsanitize-undefined-trap-on-error)
 endif()

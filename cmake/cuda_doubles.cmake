@@ -49,7 +49,7 @@ endif()
 # Adds the .cu files that follow to a target, compiled for the host behind the shim.
 function(dlr_host_kernels target)
   set(options -x c++ -include ${doubles_source}/shim.h -fdata-sections -fno-strict-aliasing -fno-exceptions -fno-rtti
-              -Wno-unknown-pragmas -O1 ${fusing})
+              -Wno-unknown-pragmas -O1 ${fusing} ${DLR_KERNEL_OPTIONS})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   target_sources(${target} PRIVATE ${ARGN})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")

@@ -48,7 +48,7 @@ macro(dlr_cpu_path path lanes registers)
   add_library(dlrun_${path} OBJECT ${vector_sources})
   target_include_directories(dlrun_${path} PRIVATE ${engine})
   target_compile_definitions(dlrun_${path} PRIVATE DLR_PATH=${path} DLR_LANES=${lanes} DLR_REGISTERS=${registers})
-  target_compile_options(dlrun_${path} PRIVATE -ffp-contract=fast ${small_copies} ${ARGN})
+  target_compile_options(dlrun_${path} PRIVATE -ffp-contract=fast ${DLR_KERNEL_OPTIONS} ${small_copies} ${ARGN})
   list(APPEND DLR_ENGINE_OBJECTS $<TARGET_OBJECTS:dlrun_${path}>)
 endmacro()
 

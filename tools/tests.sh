@@ -4,6 +4,7 @@
 suite_seconds=600 # a hang must end as a failure
 sanitized=build/sanitized
 has_sanitized=
+export ASAN_OPTIONS=handle_sigill=1 # shows where a kernel trapped; see cmake/compiler.cmake
 
 # variant FOLDER [CMAKE ARGUMENT...]: a further build, in which warnings are errors.
 variant() { configure "$PWD/$1" -DDLR_WERROR=ON "${@:2}" && compile "$PWD/$1"; }
@@ -32,7 +33,8 @@ without_randomisation() {
 # sanitized_lua COMMAND...: the leak checker cannot see into LuaJIT's heap, which holds every live tensor. The C tests
 # look for leaks.
 sanitized_lua() {
-  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 without_randomisation timeout "$suite_seconds" "$@"
+  ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0:allocator_may_return_null=1 without_randomisation \
+    timeout "$suite_seconds" "$@"
 }
 
 # run_c_spec LABEL FOLDER SOURCE [WRAPPER...]
@@ -155,5 +157,5 @@ stage_lua() {
   path=portable
   if [[ $(uname -m) == x86_64 ]]; then path=avx512; fi
   run_lua_specs "lua, sanitizers, emulated $path: spec/pytorch" sanitized_lua env DLR_ISA="$path" \
-    "$sanitized/bin/dlrun" spec/busted.lua spec/pytorch
+    "$sanitized/bin/dlrun" spec/busted.lua spec/pytorch spec/engine/pooled_spec.lua
 }

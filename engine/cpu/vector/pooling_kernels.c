@@ -170,7 +170,7 @@ DLR_INLINE void forward(const pooling *p, bool maximum, int64_t task) {
         for (int64_t i = 0; i < p->stretch_count; i++) {
             const stretch along = p->stretches[i];
             spot s = spot_at(p, image, row, along.first, 0);
-            FOR_STRETCH(p, s, along, along.channels, { (maximum ? take_maximum : take_sum)(&s, c, n); });
+            FOR_STRETCH(p, s, along, along.channels, { maximum ? take_maximum(&s, c, n) : take_sum(&s, c, n); });
         }
         if (p->instr->epilogue) end_row(p->instr, image, row, 0, p->result->shape[1]);
         if (++row == height) row = 0, image++;

@@ -1,5 +1,6 @@
 # Flags for all of our C.
 include(CheckCCompilerFlag)
+include(CheckFunctionExists)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math
@@ -9,6 +10,10 @@ add_compile_options(-ffunction-sections -fdata-sections)
 check_c_compiler_flag(-fno-semantic-interposition DLR_HAS_NO_INTERPOSITION)
 if(DLR_HAS_NO_INTERPOSITION)
   add_compile_options(-fno-semantic-interposition)
+endif()
+check_function_exists(memfd_create DLR_HAS_RECENT_LIBC)
+if(NOT DLR_HAS_RECENT_LIBC)
+  include_directories(SYSTEM ${PROJECT_SOURCE_DIR}/engine/old_glibc)
 endif()
 if(DLR_WERROR)
   add_compile_options(-Werror)

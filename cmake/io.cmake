@@ -35,6 +35,12 @@ target_link_libraries(dlrun_io PUBLIC dlrun PRIVATE ${HDF5_LIBRARIES} ${libzip_L
                       ${zlib_LIBRARY} ${Jansson_LIBRARY} ${libjpeg_LIBRARY} ${libcurl_LIBRARY}
                       ${libcrypto_LIBRARY} ${libyaml_LIBRARY} ${CMAKE_DL_LIBS} m Threads::Threads rt)
 
+# In a conda environment GNU libiconv's header hides the C library's.
+find_library(libiconv_LIBRARY iconv)
+if(libiconv_LIBRARY)
+  target_link_libraries(dlrun_io PRIVATE ${libiconv_LIBRARY})
+endif()
+
 # Opened at run time, and only for an archive.
 find_path(libarchive_INCLUDE_DIR archive_entry.h)
 find_library(libarchive_LIBRARY archive)

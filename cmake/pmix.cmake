@@ -14,6 +14,9 @@ endif()
 set(parallel ${PROJECT_SOURCE_DIR}/parallel)
 if(DLR_PMIX AND pmix_is_recent AND PMIX_LIBRARY)
   dlr_opened_library(libpmix ${PMIX_LIBRARY})
+  if(DLR_PACKAGE STREQUAL tarball) # the loader expands $ORIGIN, which is bin or lib
+    set(libpmix $ORIGIN/../lib/dlrun/fallback/${libpmix})
+  endif()
   set_source_files_properties(
     ${parallel}/job_pmix.c ${parallel}/pmix_library.c ${parallel}/launcher/server.c
     PROPERTIES COMPILE_DEFINITIONS DLR_PMIX_LIBRARY="${libpmix}" COMPILE_OPTIONS "-idirafter;${PMIX_INCLUDE_DIR}")

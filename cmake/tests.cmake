@@ -80,3 +80,8 @@ if(TARGET dlrun_parallel)
   target_include_directories(rank_program PRIVATE ${PROJECT_SOURCE_DIR}/parallel)
   target_link_libraries(rank_program PRIVATE dlrun_parallel)
 endif()
+
+# Never built: it shows the examples to clang-tidy. ./check builds them against an installed copy.
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.c)
+add_library(linted_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_link_libraries(linted_examples PRIVATE dlrun)

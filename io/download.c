@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "datasets.h"
 #include "format.h"
@@ -27,6 +29,23 @@ static size_t on_data(char *data, size_t size, size_t count, void *state) {
     return kept ? bytes : 0;
 }
 
+/* A libcurl that was built for another system, as the tarball's is, looks for certificates where there are none. */
+static void find_certificates(CURL *curl) {
+#if LIBCURL_VERSION_NUM >= 0x074600
+    const char *own = curl_version_info(CURLVERSION_NOW)->cainfo;
+    if (!own || access(own, R_OK) == 0) return;
+    const char *files[] = {getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt",
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
+        if (!files[i] || access(files[i], R_OK) != 0) continue;
+        curl_easy_setopt(curl, CURLOPT_CAINFO, files[i]);
+        return;
+    }
+#else
+    (void)curl;
+#endif
+}
+
 static void fetch(dlr_context *ctx, CURL *curl, const char *url, transfer *in) {
     char cause[CURL_ERROR_SIZE] = "";
     curl_easy_setopt(curl, CURLOPT_URL, url);
@@ -35,6 +54,7 @@ static void fetch(dlr_context *ctx, CURL *curl, const char *url, transfer *in) {
 #else
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
+    find_certificates(curl);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "dlrun");
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);

@@ -2,9 +2,11 @@
 
 #ifdef DLR_PMIX_LIBRARY
 #include <dlfcn.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Returns NULL, or what is wrong with the library. */
 static const char *take_functions(void *library, dlr_pmix *pmix) {
@@ -23,6 +25,10 @@ static const char *take_functions(void *library, dlr_pmix *pmix) {
 const dlr_pmix *dlr_pmix_open(char *message, size_t size) {
     static dlr_pmix pmix;
     if (pmix.path) return &pmix;
+    if (!getenv("HOME") && !getpwuid(geteuid())) { /* as in some containers; PMIx would crash */
+        snprintf(message, size, "PMIx needs a home folder, and this user has no account: set HOME");
+        return NULL;
+    }
     const char *chosen = getenv("DLR_PMIX_LIBRARY");
     const char *candidates[] = {"libpmix.so.2", DLR_PMIX_LIBRARY, NULL};
     if (chosen && *chosen) candidates[0] = chosen, candidates[1] = NULL;

@@ -12,4 +12,4 @@
 #SBATCH --open-mode=append
 
 # With exec, Slurm's warning reaches dlrun and not this shell.
-exec "${DLRUN:-build/bin/dlrun}" -np "$SLURM_NTASKS" --device cpu --requeue "$@"
+PATH=$PWD/build/bin:$PATH exec "${DLRUN:-dlrun}" -np "$SLURM_NTASKS" --device cpu --requeue "$@"

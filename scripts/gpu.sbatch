@@ -11,4 +11,4 @@
 #SBATCH --requeue --open-mode=append --signal=B:USR1@120
 
 # With exec, Slurm's warning reaches dlrun and not this shell. Naming the device makes a missing GPU an error.
-exec "${DLRUN:-build/bin/dlrun}" -np "$SLURM_NTASKS" --device cuda --requeue "$@"
+PATH=$PWD/build/bin:$PATH exec "${DLRUN:-dlrun}" -np "$SLURM_NTASKS" --device cuda --requeue "$@"

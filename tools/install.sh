@@ -5,9 +5,16 @@
 # prints EXPECTED COMMAND...
 prints() {
   local output
-  output=$("${@:2}" 2>&1) && [[ $output == "$1" ]] && return
+  output=$("${@:2}" 2>&1) || output+=" (exit status $?)"
+  [[ $output == "$1" ]] && return
   printf '%s\nprinted: %s\nand not: %s\n' "${*:2}" "$output" "$1"
   return 1
+}
+
+# never_mentions FOLDER TEXT
+never_mentions() {
+  grep -rlF "$2" "$1"
+  (($? == 1))
 }
 
 # cmake_project SOURCE FOLDER [CMAKE ARGUMENT...]: only configures.
@@ -19,18 +26,19 @@ cmake_project() {
 
 install_and_move() {
   cmake --install build --prefix "$scratch/first" >/dev/null && mv "$scratch/first" "$prefix" || return 1
-  ! grep -rlF -e "$root/" -e "$scratch/first" "$prefix" && ! find "$prefix" -type l -lname '*/*' | grep . &&
-    diff -r engine/dlrun "$prefix/include/dlrun" && prints dlrun ls "$prefix/include"
+  never_mentions "$prefix" "$root/" && never_mentions "$prefix" "$scratch/first" &&
+    prints "" find "$prefix" -type l -lname '*/*' && diff -r engine/dlrun "$prefix/include/dlrun" &&
+    prints dlrun ls "$prefix/include"
 }
 
 # A static library shows a host its hidden names too, so those need the prefix as well.
 check_names() {
-  local archive shared
+  local archive shared names
   for archive in "$prefix"/lib/*.a; do
     shared=${archive%.a}.so
     readelf --dynamic "$shared" | grep -q "SONAME.*\[${shared##*/}\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }
-    ! { nm -A --extern-only --defined-only "$archive" && nm -A --dynamic --defined-only "$shared"; } |
-      grep -vE ' (dlr_|__x86\.|_(init|fini|end|edata|_bss_start)$)' || return 1
+    names=$(nm -A --extern-only --defined-only "$archive" && nm -A --dynamic --defined-only "$shared") || return 1
+    ! grep -vE ' (dlr_|_(init|fini|end|edata|_bss_start)$)' <<<"$names" || return 1
   done
 }
 

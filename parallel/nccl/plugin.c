@@ -48,7 +48,7 @@ static void *open_library(void) {
     const char *named = getenv("DLR_NCCL_LIBRARY");
     if (named && *named) return dlopen(named, RTLD_NOW);
     void *library = dlopen("libnccl.so.2", RTLD_NOW);
-    return library ? library : dlopen(DLR_NCCL_FOLDER "/libnccl.so.2", RTLD_NOW);
+    return library || !*DLR_NCCL_FOLDER ? library : dlopen(DLR_NCCL_FOLDER "/libnccl.so.2", RTLD_NOW);
 }
 
 static const char *load(void) {

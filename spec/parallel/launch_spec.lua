@@ -189,6 +189,14 @@ describe("the launcher refuses", function()
     assert.matches("^dlrun: cannot use libm.so.6 %(it lacks PMIx_.*libpmix%-dev.*DLR_PMIX_LIBRARY\n$", library.stderr)
   end)
 
+  jobs.it("dlrun", "a user with neither an account nor HOME, on which PMIx 5 would crash", function()
+    local stranger = "unshare --user --map-user=54321 env -u HOME "
+    if process.shell(stranger .. "true").status ~= 0 then return pending("needs user namespaces") end
+    local result = process.shell(stranger .. [["$DLRUN" -np 2 -e '']])
+    assert.equal(1, result.status)
+    assert.matches("^dlrun: PMIx needs a home folder.*set HOME\n$", result.stderr)
+  end)
+
   jobs.it("dlrun", "to run alone when the server of its variables has gone", function()
     local result = process.dlrun({ "-e", "print(1)" }, { env = { PMIX_NAMESPACE = "old", PMIX_RANK = "1" } })
     assert.same({ 1, "" }, { result.status, result.stdout })

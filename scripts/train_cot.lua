@@ -90,10 +90,10 @@ end
 -- All folds
 local run = dl.train.open_run({ settings = flags, data_hash = cot.hash(scenes), outputs = cot.OUTPUTS,
   free = { "maps" } })
-local parts, summaries = {}, {}
+local parts = {}
 for index, fold in ipairs(folds) do parts[index] = run:part("fold", fold.index, { subfolder = #folds > 1 }) end
-for index, fold in ipairs(folds) do
-  summaries[index] = parts[index]:finished() or train_and_test(fold, parts[index])
-end
+local summaries = run:each_part(parts, function(part, index)
+  return part:finished() or train_and_test(folds[index], part)
+end)
 if #folds > 1 then cot.conclude(run, parts, summaries) end
 dl.printf("Results are in %s", run.path)

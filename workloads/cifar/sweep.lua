@@ -34,16 +34,17 @@ return function(run, flags, train)
       warm_up = trial % 2 == 0 }
     parts[trial] = run:part("trial", trial)
   end
-  for trial, row in ipairs(rows) do
+  run:each_part(parts, function(part, trial)
+    local row = rows[trial]
     local settings = setmetatable({ batch_size = row.batch_size, lr_warmup = row.warm_up }, { __index = flags })
     dl.printf("Trial %d of %d: global batch %d, %s", trial, #rows, row.global_batch_size,
       row.warm_up and "warm-up" or "no warm-up")
-    local ok, result = pcall(train, settings, parts[trial])
+    local ok, result = pcall(train, settings, part)
     -- Divergence is a finding of the sweep. All ranks meet it at the same point.
     if not ok and not tostring(result):find("a lower learning rate may help", 1, true) then error(result, 0) end
     row.diverged = not ok
     if ok then row.test_accuracy, row.test_loss = result.test_accuracy, result.test_loss end
-  end
+  end)
   report(run, rows)
   run:finish({ trials = rows })
 end

@@ -4,6 +4,7 @@ local errors = require("dl.errors")
 local flatten = require("workloads.federated.experiment").flatten
 local log = require("workloads.federated.log")
 local signals = require("dl.train.signals")
+local stops = require("dl.train.stops")
 
 local TABLE, CLIENT_TABLE, PLOT, PICTURE = "results.csv", "results_accuracy.csv", "accuracy.svg", "clients.png"
 -- What may change when a run is resumed. The user's files count by their hashes, and the data by theirs.
@@ -24,11 +25,12 @@ Results.__index = Results
 
 --- Takes the folder `flags.out`. All ranks of the task make this call and the others together.
 ---@param task federated.Task
----@param flags { out: string, resume: boolean?, checkpoint_interval: number? }
+---@param flags { out: string, resume: boolean?, checkpoint_interval: number?, [string]: any }
 ---@return federated.Results
 function Results.open(task, flags)
   local settings, options = flatten(task.experiment), task.experiment.data
   settings.out, settings.resume = flags.out, flags.resume
+  settings.stop_after, settings.stop_after_batches = flags.stop_after, flags.stop_after_batches
   settings.data = not options.generated and options.datasource or nil
   settings["data.datasource"] = options.datasource:match("[^/]*$")
   settings["trainer.model_name"], settings.model_hash = task.model_source.name, task.model_source.hash
@@ -37,6 +39,15 @@ function Results.open(task, flags)
     outputs = { TABLE, CLIENT_TABLE, PLOT, PICTURE } })
   return setmetatable({ task = task, run = run, path = run.path, interval = flags.checkpoint_interval or 0,
     saved_at = dl.time() }, Results)
+end
+
+--- Whether --stop_after ends the run here. A count of batches is that of all clients.
+---@private
+---@param server federated.Server
+---@return boolean
+function Results:must_stop(server)
+  local last = server.history[#server.history]
+  return last ~= nil and not server:finished() and stops.is_due(self.run, last.round, last.step)
 end
 
 --- If the run is resuming, gives each object its saved state: the server's on the default device, the rest on the host.
@@ -54,6 +65,10 @@ function Results:restore(objects)
     objects[name]:load_state_dict(saved[name])
   end
   log.info("Resuming after round %d", #objects.server.history)
+  if self:must_stop(objects.server) then
+    self.run:lead(self.write_tables, self, objects.server.history)
+    stops.stop(self.run)
+  end
   return true
 end
 
@@ -117,16 +132,18 @@ function Results:save(objects)
   log.info("Round %d: %d update(s), training loss %s, accuracy %s, %.1f s", record.round, record.updates,
     record.train_loss and ("%.4f"):format(record.train_loss) or "unknown",
     record.accuracy and ("%.2f%%"):format(100 * record.accuracy) or "not measured", record.elapsed_time)
-  local is_last = objects.server:finished()
+  local is_last, must_stop = objects.server:finished(), self:must_stop(objects.server)
   local has_saved = self.run:lead(function()
-    if not is_last and dl.time() - self.saved_at < self.interval then return false end
+    if not is_last and not must_stop and dl.time() - self.saved_at < self.interval then return false end
     self.run:save_checkpoint(objects)
     self.saved_at = dl.time()
     self:write_tables(history)
-    if not is_last and dl.time() - (self.plotted_at or -math.huge) >= PLOT_INTERVAL then self:plot(history) end
+    local is_stale = dl.time() - (self.plotted_at or -math.huge) >= PLOT_INTERVAL
+    if must_stop or not is_last and is_stale then self:plot(history) end
     return true
   end)
   if has_saved then signals.note_checkpoint(self.run.group, self.run:checkpoint_path()) end
+  if must_stop then stops.stop(self.run) end
 end
 
 --- Once there is a checkpoint, ends the process with status 75 if SIGTERM or SIGUSR1 has come.

@@ -11,6 +11,7 @@ local rank_values = require("dl.train.rank_values")
 local ranks = require("dl.train.ranks")
 local signals = require("dl.train.signals")
 local state = require("dl.train.state")
+local stops = require("dl.train.stops")
 
 local DEFAULT_INTERVAL = 300 -- seconds
 local PLACE = "$place" -- the key of the checkpointer's own part of a checkpoint
@@ -95,6 +96,8 @@ function Checkpointer.new(options)
     errors.raise("checkpointer: state must be a table of what to save by name, such as { model = model }")
   elseif (run and getmetatable(run) ~= Run) or not run == not options.folder or (run and options.resume ~= nil) then
     errors.raise("checkpointer: give either a folder, with resume, or a run from dl.train.open_run")
+  elseif run and run.settings.stop_after_batches then
+    errors.raise("--stop_after_batches needs dl.train.fit; a loop of the script's own can stop with --stop_after")
   end
   run = run or Run.open({ settings = { out = options.folder, resume = options.resume }, data_hash = "" })
   local function check_weights()
@@ -246,12 +249,14 @@ function Checkpointer:epochs(count)
       self.place, self.phase, self.awaited = { epoch = self.place.epoch + 1, pass = 0, samples = 0 }, "outside", nil
     end
     local last = self.place.epoch >= count
+    local must_stop = not last and not self.steady and stops.is_due(self.run, self.place.epoch, 0) -- fit stops itself
     if unsaved then
       self:hold()
-      local signal, save = self.vote:now(self:signal(), last or wanted or dl.time() >= self.due)
+      local signal, save = self.vote:now(self:signal(), last or must_stop or wanted or dl.time() >= self.due)
       if save or signal > 0 then self:save() elseif self.has_batches and not self.steady then self:release(true) end
     end
     if last then return nil end
+    if must_stop then stops.stop(self.run) end
     if not self.has_batches then self:hold() end -- the epoch's end may be the only place to save
     if self.awaited then draws.set(self:saved_draws().epoch) end
     self.phase, self.epoch_draws = "between", draws.get()

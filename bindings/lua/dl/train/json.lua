@@ -52,6 +52,7 @@ function json.is_object(value)
 end
 
 local Number = { __tojson = function(box) return json.number(box[1]) end }
+local Map = {}
 
 ---@param value any
 ---@return any copy that dkjson writes as we want
@@ -67,8 +68,14 @@ local function prepare(value)
   end
   local copy = {}
   for key, item in pairs(value) do copy[key] = prepare(item) end
-  return setmetatable(copy, { __jsonorder = errors.names_in(value) })
+  local kind = getmetatable(value) == Map and "object" or nil
+  return setmetatable(copy, { __jsonorder = errors.names_in(value), __jsontype = kind })
 end
+
+--- Marks a table to be written as {} and not as [] if it is empty.
+---@param value table
+---@return table value
+function json.map(value) return setmetatable(value, Map) end
 
 --- NaN and the infinities, which JSON lacks, become null.
 ---@param value any

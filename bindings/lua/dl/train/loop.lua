@@ -10,6 +10,7 @@ local pass = require("dl.train.pass")
 local ranks = require("dl.train.ranks")
 local signals = require("dl.train.signals")
 local spoilt_parameter = require("dl.train.state").spoilt_parameter
+local stops = require("dl.train.stops")
 
 local loop = {}
 
@@ -38,6 +39,7 @@ local PLOT_INTERVAL = 10 -- seconds
 ---@field state dl.train.LoopState
 ---@field checkpointer dl.Checkpointer
 ---@field local_sgd dl.parallel.LocalSGD? the optimiser, if the ranks' weights drift apart
+---@field interim table[] validations at stops. They are in metrics.jsonl, and have no say in the training
 ---@field prefix string of its lines in the log
 ---@field tally dl.train.Tally? of the training pass under way
 ---@field steps_before integer that pass
@@ -158,6 +160,10 @@ function Fit:train(label)
     after_step = function()
       state.step, stepping = state.step + 1, false
       if options.scheduler and options.schedule_each_step then options.scheduler:step() end
+      if state.step < self.steps_before + count and stops.is_due(options.run, state.epoch, state.step) then
+        checkpointer:save()
+        error(stops.REACHED)
+      end
       if state.step < self.steps_before + count then checkpointer:step(tally.spoilt ~= nil) end
       stepping = true
     end })
@@ -175,11 +181,13 @@ end
 
 --- A checkpoint from here holds the generator as it was before, since a resumed run validates from the start.
 ---@param label string?
+---@param is_interim boolean? the state is saved, and must not be saved again
 ---@return table<string, number> means
-function Fit:validate(label)
+function Fit:validate(label, is_interim)
   if self.local_sgd then self.local_sgd:use_mean() end
   local before = draws.get()
   local means = pass.evaluate(self.options.validation, self.options, self.group, label, function()
+    if is_interim then return end
     local now = draws.get()
     draws.set(before)
     self.checkpointer:step()
@@ -234,6 +242,34 @@ local function describe(options, record)
   return ("%s, lr %.3g"):format(table.concat(parts, ", "), record.lr)
 end
 
+function Fit:write_metrics()
+  local records, interim, taken = {}, self.interim, 0
+  for _, record in ipairs(self.state.history) do
+    while interim[taken + 1] and interim[taken + 1].step < record.step do
+      records[#records + 1], taken = interim[taken + 1], taken + 1
+    end
+    records[#records + 1] = record
+  end
+  for index = taken + 1, #interim do records[#records + 1] = interim[index] end
+  self.options.run:write_metrics(records)
+end
+
+--- Ends a run at its --stop_after, with a validation of that point. The checkpoint is written.
+function Fit:stop()
+  local options, state = self.options, self.state
+  local epoch, interim = state.history[#state.history] or {}, self.interim[#self.interim] or {}
+  if options.validation and not (epoch.step == state.step and epoch.validation_loss) and interim.step ~= state.step then
+    ranks.share_buffers("fit", self.group, options.model)
+    local record = { interim = true, epoch = state.epoch, step = state.step }
+    for name, mean in pairs(self:validate(nil, true)) do record["validation_" .. name] = mean end
+    table.insert(self.interim, record)
+    self:write_metrics()
+    self:say("%sstep %d: validation loss %#.4g", self.prefix, state.step, record.validation_loss)
+  end
+  options.run:plot_losses(state.history, state.best_epoch)
+  stops.stop(options.run)
+end
+
 --- Says where a resumed run goes on, and puts its metrics back as they were there.
 function Fit:announce_resume()
   local options, state = self.options, self.state
@@ -241,7 +277,8 @@ function Fit:announce_resume()
     errors.raise("cannot resume %s: it is at epoch %d, and epochs is now %d", options.run.path, state.epoch,
       options.epochs)
   end
-  options.run:write_metrics(state.history)
+  self.interim = options.run:interim_metrics(state.step)
+  self:write_metrics()
   if state.current then
     self:say("%sresumes in epoch %d, after step %d", self.prefix, state.epoch + 1, state.step)
   else
@@ -256,11 +293,12 @@ function Fit:run_epochs()
       self:say("%sstops early: no better validation loss since epoch %d", self.prefix, state.best_epoch)
       break
     end
+    if stops.is_due(run, state.epoch, state.step) then error(stops.REACHED) end
     local began, label = dl.time(), ("%sepoch %d/%d"):format(self.prefix, epoch, options.epochs)
     local record = self:run_epoch(not options.quiet and label or nil)
     self:advance(record)
     self.checkpointer:save()
-    if run then run:write_metrics(state.history) end
+    if run then self:write_metrics() end
     self:say("%s: %s, %s", label, describe(options, record), dl.progress.duration(dl.time() - began))
     if run and dl.time() - plotted > PLOT_INTERVAL then
       run:plot_losses(state.history, state.best_epoch)
@@ -285,7 +323,7 @@ function loop.fit(options)
     optimizer.checked = true -- training alone is meant
   end
   local state = { epoch = 0, step = 0, history = {} } ---@type dl.train.LoopState
-  local self = setmetatable({ options = options, group = group, state = state, steps_before = 0,
+  local self = setmetatable({ options = options, group = group, state = state, steps_before = 0, interim = {},
     local_sgd = optimizer.use_mean and optimizer,
     prefix = run and run.label and run.label .. " " or "" }, Fit)
   self.checkpointer = Checkpointer.from_fields({
@@ -302,6 +340,7 @@ function loop.fit(options)
   self.checkpointer:hold()
   local ok, problem = pcall(self.run_epochs, self)
   self.checkpointer:release(ok)
+  if problem == stops.REACHED then self:stop() end
   if not ok then error(problem, 0) end
   if self.local_sgd then self.local_sgd:average() end
   if state.best_weights then model:load_state_dict(state.best_weights) end

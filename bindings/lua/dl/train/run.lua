@@ -10,6 +10,7 @@ local native = require("dl.native")
 local ranks = require("dl.train.ranks")
 local record = require("dl.train.record")
 local signals = require("dl.train.signals")
+local stops = require("dl.train.stops")
 
 local SUMMARY_FORMAT, VERSION = "dlrun summary", 1
 local SUMMARY, METRICS, PLOT = "summary.json", "metrics.jsonl", "loss.svg"
@@ -105,6 +106,31 @@ function Run:part(key, value, options)
     self.parts[#self.parts + 1] = part
   end
   return part
+end
+
+--- Compiled traces hold on to the closures that they ran, and through them to a part's model and data.
+local function forget_part()
+  jit.flush()
+  native.collect()
+end
+
+--- Calls `action` for each part in turn. With --stop_after, all parts get that far before the run stops.
+---@param parts dl.Run[]
+---@param action fun(part: dl.Run, index: integer): any
+---@return any[] results
+function Run:each_part(parts, action)
+  local results, must_stop = {}, false
+  for index, part in ipairs(parts) do
+    if stops.are_planned(self.settings) then
+      local has_stopped, result = stops.deferring(action, part, index)
+      if has_stopped then forget_part() end
+      must_stop, results[index] = must_stop or has_stopped, result
+    else
+      results[index] = action(part, index)
+    end
+  end
+  if must_stop then stops.stop(self) end
+  return results
 end
 
 --- Calls `action` on rank 0 while the others wait. All get its first result, which is plain data, or its error.
@@ -216,6 +242,20 @@ function Run:write_metrics(history)
   if self.parent then self.parent:gather_metrics() end
 end
 
+--- The records that earlier stops have added to metrics.jsonl, up to a step. All ranks ask together.
+---@param step integer
+---@return table[]
+function Run:interim_metrics(step)
+  return self:lead(function()
+    local path, records = self:inherited(METRICS), {}
+    for line in (path and dl.io.read_text(path) or ""):gmatch("[^\n]+") do
+      local ok, found = pcall(json.decode, line:find('"interim":true', 1, true) and line or "{}", METRICS)
+      if ok and (tonumber(found.step) or math.huge) <= step then records[#records + 1] = found end
+    end
+    return records
+  end)
+end
+
 --- Joins the parts' metrics, those of parts that a resumed run has not yet reached included.
 ---@private
 function Run:gather_metrics()
@@ -270,11 +310,7 @@ function Run:finish(results)
   for key, value in pairs(results) do summary[key] = value end
   if #self.parts > 0 then self:gather_metrics() end
   self:write_text(SUMMARY, json.encode(summary, { indent = true }) .. "\n")
-  if self.parent then
-    -- Compiled traces hold on to the closures that they ran, and through them to this part's model and data.
-    jit.flush()
-    native.collect()
-  end
+  if self.parent then forget_part() end
   return summary
 end
 

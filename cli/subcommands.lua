@@ -12,4 +12,8 @@
 return {
   { name = "inspect", usage = "FILE...", help = "list what data or model files hold", module = "dl.inspect",
     needs = "at least one file" },
+  { name = "experiment", usage = "VERB ...", help = "run and follow searches", module = "lab.cli.experiment" },
+  { name = "trial", usage = "VERB ID", help = "look at one trial of a search", module = "lab.cli.trial" },
+  { name = "slot", usage = "list", help = "show the lab's GPUs or cores", module = "lab.cli.slot" },
+  { name = "job", usage = "list", help = "show the lab's queue", module = "lab.cli.job" },
 }

@@ -13,6 +13,7 @@ set(modules ${PROJECT_BINARY_DIR}/share/dlrun/lua)
 file(MAKE_DIRECTORY ${modules})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/bindings/lua/dl ${modules}/dl SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/workloads ${modules}/workloads SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lab ${modules}/lab SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cli ${modules}/cli SYMBOLIC)
 
 # Both are plain Lua that runs on every version, so a copy installed for any Lua will do.
@@ -55,6 +56,16 @@ else()
   dlr_wanted(ZeroMQ libzmq5 "conda-forge: zeromq")
 endif()
 
+# The lab's database, likewise.
+find_library(SQLITE_LIBRARY NAMES libsqlite3.so.0)
+set(sqlite_library nil)
+if(SQLITE_LIBRARY)
+  dlr_opened_library(libsqlite ${SQLITE_LIBRARY})
+  set(sqlite_library "[[${libsqlite}]]")
+else()
+  dlr_wanted(SQLite libsqlite3-0 "conda-forge: libsqlite")
+endif()
+
 # The REPL opens it on a terminal, and needs no header either.
 find_library(EDIT_LIBRARY NAMES libedit.so.2 libedit.so.0)
 if(EDIT_LIBRARY)
@@ -85,6 +96,7 @@ return {
   why_no_cuda = [[${DLR_WHY_NO_CUDA}]],
   parallel_library = ${parallel_library},
   zmq_library = ${zmq_library},
+  sqlite_library = ${sqlite_library},
 }
 ")
 

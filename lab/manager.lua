@@ -1,0 +1,132 @@
+-- The one process of a lab that moves its experiments and jobs on. It is started when there is work, and ends when
+-- there is none. It keeps nothing that the next one would miss.
+local Dispatcher = require("lab.jobs.dispatcher")
+local Lab = require("lab")
+local disk = require("lab.disk")
+local search = require("lab.experiments.search")
+local system = require("lab.system")
+
+---@class lab.Manager
+---@field private lab lab.Lab
+---@field private token string
+---@field private dispatcher lab.Dispatcher
+---@field private seen table<integer, string> by job: the state of metrics.jsonl that is in the database
+---@field private rests table<string, number> when to try again what has failed
+---@field private writes integer
+---@field private is_replaced boolean?
+local Manager = {}
+Manager.__index = Manager
+
+-- Seconds.
+local SHORTEST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
+local REST_AFTER_FAULT = 10
+
+--- Takes the lab over. The caller holds manager.lock.
+---@param lab lab.Lab
+---@return lab.Manager
+function Manager.new(lab)
+  local self = setmetatable({ lab = lab, token = disk.random_name(), seen = {}, rests = {}, writes = 0 }, Manager)
+  lab.database:run("UPDATE lab SET manager_token = ?, manager_host = ?, manager_pid = ?, manager_slots = NULL",
+    self.token,
+    system.host_name(), system.pid())
+  self.dispatcher = Dispatcher.new(lab, self:listener())
+  return self
+end
+
+---@return lab.JobListener
+function Manager:listener()
+  local lab = self.lab
+  return {
+    write = function(...) return self:write(...) end,
+    started = function(job)
+      if job.trial_id then search.job_started(lab, job) end
+    end,
+    running = function(job)
+      if job.trial_id then self:observe(job) end
+    end,
+    ended = function(job, ending)
+      self.seen[job.id] = nil
+      if job.trial_id then search.job_ended(lab, job, ending) end
+    end,
+  }
+end
+
+--- A transaction. A host that was cut off from NFS for long loses its locks unawares, so the token has the last word.
+---@private
+---@param action function
+---@param ... any
+---@return any
+function Manager:write(action, ...)
+  self.writes = self.writes + 1
+  return self.lab.database:transaction(function(...)
+    self.is_replaced = self.lab.database:value("SELECT manager_token FROM lab") ~= self.token
+    if self.is_replaced then error("another manager has taken over", 0) end
+    return action(...)
+  end, ...)
+end
+
+---@private
+---@param job table
+function Manager:observe(job)
+  local out = self.lab:path("%s/out", Lab.trial_folder({ id = job.trial_id, experiment_id = job.experiment_id }))
+  if job.pool == "slurm" then disk.list(out) end
+  local status = disk.status(out .. "/metrics.jsonl")
+  local state = status and ("%d %.6f"):format(status.size, status.modified)
+  if state == self.seen[job.id] then return end
+  self.seen[job.id] = not self:write(search.observe, self.lab, job) and state or nil
+end
+
+--- Keeps one job's or experiment's trouble from holding up the others.
+---@private
+---@param subject string
+---@param action function
+---@param ... any
+function Manager:attempt(subject, action, ...)
+  if self.is_replaced or system.clock() < (self.rests[subject] or 0) then return end
+  local ok, problem = pcall(action, ...)
+  self.rests[subject] = not ok and system.clock() + REST_AFTER_FAULT or nil
+  if not ok then io.stderr:write(tostring(os.date("%F %T ")), subject, ": ", tostring(problem), "\n") end
+end
+
+--- Looks at everything once.
+---@return boolean has_changed
+function Manager:tick()
+  local writes, dispatcher = self.writes, self.dispatcher
+  for _, row in ipairs(self.lab.database:rows("SELECT id FROM experiments WHERE stirred")) do
+    self:attempt("experiment " .. row.id, self.write, self,
+      function() search.advance(search.load(self.lab, row.id)) end)
+  end
+  for _, job in ipairs(dispatcher:unfinished()) do
+    self:attempt("job " .. job.id, dispatcher.follow, dispatcher, job)
+  end
+  self:attempt("the queue", dispatcher.assign, dispatcher)
+  return self.writes > writes
+end
+
+--- Manages a lab until it has no work left.
+---@param lab lab.Lab
+---@return boolean ran false if another manager has it
+function Manager.run(lab)
+  repeat
+    local lock = disk.lock(lab:path("manager.lock"))
+    if not lock then return false end
+    local self, pause = Manager.new(lab), SHORTEST_PAUSE
+    while lab:has_work() and not self.is_replaced and not disk.is_gone(lab.database.path) do
+      local began = os.clock()
+      pause = self:tick() and SHORTEST_PAUSE or math.min(1.5 * pause, LONGEST_PAUSE)
+      system.sleep(math.min(math.max(pause, 10 * (os.clock() - began)), 2)) -- a tenth of a login node's core
+    end
+    lock:close()
+    -- Whoever brought work a moment ago found the lock held, and started nobody.
+  until self.is_replaced or disk.is_gone(lab.database.path) or not lab:has_work()
+  return true
+end
+
+--- The process that Lab:wake starts.
+---@param folder string
+function Manager.main(folder)
+  system.detach()
+  if not disk.is_gone(folder) then Manager.run(Lab.open(folder)) end
+end
+
+return Manager

@@ -46,6 +46,7 @@ def parse() -> argparse.Namespace:
 
     listing = [*DLRUN, "-e", 'print(unpack(require("dl").models.names))']
     models = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+    models.append("char_transformer")  # from examples/
     for name in options.names:
         if name not in models and name not in parts:
             parser.error(f"'{name}' is neither a part ({', '.join(parts)}) nor a model ({', '.join(models)})")

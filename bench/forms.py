@@ -15,6 +15,7 @@ class Form:
     sample: list[int]
     target: list[int] | None = None  # of a sample; None for a label
     loss: str = "mse_loss"
+    symbols: int | None = None  # of a text, whose samples are integers with a label for each
 
     @property
     def has_images(self) -> bool:

@@ -3,7 +3,8 @@ local dl = require("dl")
 local json = require("dkjson")
 
 local BATCHES, CLASSES = 8, 10
-local FORMS = json.decode(dl.io.read_text(debug.getinfo(1, "S").source:match("^@(.-)task%.lua$") .. "models.json"))
+local HERE = debug.getinfo(1, "S").source:match("^@(.-)task%.lua$")
+local FORMS = json.decode(dl.io.read_text(HERE .. "models.json"))
 
 ---@class bench.Task
 ---@field model dl.nn.Module
@@ -36,17 +37,31 @@ function Task:inference()
   return function() return step((self.next_batch())) end
 end
 
+--- The model of examples/char_transformer, with a row of logits for each character.
+---@param form table
+---@return dl.nn.Module
+local function char_transformer(form)
+  local size = { symbols = form.symbols, context = form.sample[1], width = 128, heads = 4, layers = 4, dropout = 0 }
+  return dl.nn.Sequential { dofile(HERE .. "../examples/char_transformer/model.lua")(size), dl.nn.Flatten(0, 1) }
+end
+
 ---@param name string
 ---@param batch? integer by default the model's own
 ---@return bench.Task
 return function(name, batch)
   dl.manual_seed(1 + dl.world.rank)
-  local model, form = dl.models[name](), FORMS[name] or FORMS.others
+  local form = FORMS[name] or FORMS.others
+  local model = form.symbols and char_transformer(form) or dl.models[name]()
   local inputs, targets, turn = {}, {}, 0
   batch = batch or form.batch
   for index = 1, BATCHES do
-    inputs[index] = dl.randn({ batch, unpack(form.sample) })
-    targets[index] = form.target and dl.randn({ batch, unpack(form.target) }) or dl.randint(0, CLASSES, { batch })
+    local shape = { batch, unpack(form.sample) }
+    if form.symbols then
+      inputs[index], targets[index] = dl.randint(0, form.symbols, shape), dl.randint(0, form.symbols, shape):flatten()
+    else
+      inputs[index] = dl.randn(shape)
+      targets[index] = form.target and dl.randn({ batch, unpack(form.target) }) or dl.randint(0, CLASSES, { batch })
+    end
   end
   return setmetatable({
     model = model,

@@ -26,6 +26,9 @@ class Task:
         targets = [
             torch.randn(batch, *form.target) if form.target else torch.randint(CLASSES, (batch,)) for _ in self.inputs
         ]
+        if form.symbols:
+            self.inputs = [torch.randint(form.symbols, (batch, *form.sample), device=device) for _ in self.inputs]
+            targets = [torch.randint(form.symbols, (inputs.numel(),)) for inputs in self.inputs]
         self.batches = itertools.cycle(zip(self.inputs, [target.to(device) for target in targets], strict=True))
 
     def loss(self, compiled: bool) -> Step:

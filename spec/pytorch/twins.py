@@ -3,6 +3,7 @@
 import cot_models
 import resnet_model
 import stock_model
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -56,7 +57,25 @@ class VGG(nn.Module):
         return logits
 
 
+class CharTransformer(nn.Module):
+    """examples/char_transformer/model.lua, in the size that bench/task.lua gives it."""
+
+    def __init__(self, symbols: int = 65, context: int = 64, width: int = 128) -> None:
+        super().__init__()
+        self.symbols = nn.Embedding(symbols, width)
+        self.positions = nn.Parameter(torch.randn(context, width))
+        layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 4, nn.LayerNorm(width), enable_nested_tensor=False)
+        self.head = nn.Linear(width, symbols)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(context), persistent=False)
+
+    def forward(self, characters: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.encoder(self.symbols(characters) + self.positions, self.mask, is_causal=True))
+        return logits.flatten(0, 1)
+
+
 SINGLES = {
+    "char_transformer": CharTransformer,
     "lenet5": LeNet5,
     "mnist_convnet": MnistConvnet,
     "stock_lstm": stock_model.StockLSTM,

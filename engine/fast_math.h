@@ -73,13 +73,23 @@ DLR_MATH float dlr_log1pf(float x) {
     return u == 1.0f ? x : u == INFINITY ? y : corrected;
 }
 
-/* The standard normal distribution function, by formula 7.1.26 of Abramowitz and Stegun. Unlike the others here, its
- * error is absolute: under 3e-7. */
+/* e^(-x^2 / 2), as 2^n times a minimax polynomial for 2^r. Its error is absolute, under 2e-7, and it is 0 from |x| =
+ * 13.3 on and for NaN. Clamping the bits takes one instruction, where compilers make several of a float's clamp. */
+DLR_MATH float dlr_bell_curvef(float x) {
+    uint32_t square = dlr_float_bits(x * x) & 0x7fffffffu, most = dlr_float_bits(176.0f);
+    float power = dlr_bits_float(square < most ? square : most) * -0.721347520f;
+    float shifted = power + (0x1.8p23f + 127), r = power - (shifted - (0x1.8p23f + 127));
+    float series = (((0.00132647273f * r + 0.00967151299f) * r + 0.0555073358f) * r + 0.240222424f) * r + 0.693147004f;
+    return (series * r + 1.0f) * dlr_bits_float(dlr_float_bits(shifted) << 23);
+}
+
+/* The standard normal distribution function, by formula 7.1.26 of Abramowitz and Stegun. Its error is absolute too:
+ * under 3e-7. */
 DLR_MATH float dlr_normal_cdff(float x) {
     float t = 1.0f / (1.0f + 0.3275911f * 0.70710678f * fabsf(x));
     float series =
         t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-    float tail = 0.5f * series * dlr_expf(-0.5f * x * x);
+    float tail = 0.5f * series * dlr_bell_curvef(x);
     return x < 0.0f ? tail : 1.0f - tail;
 }
 

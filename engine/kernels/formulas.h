@@ -5,6 +5,7 @@
 #include "fast_math.h"
 #include "kernels/functions.h"
 
+DLR_SHARED double bell_curve(double x) { return exp(-0.5 * x * x); }
 DLR_SHARED double normal_cdf(double x) { return 0.5 * erfc(-x * 0.70710678118654752); }
 
 /* Our vectorisable version for float, libm's for double. */
@@ -16,7 +17,7 @@ DLR_SHARED double normal_cdf(double x) { return 0.5 * erfc(-x * 0.70710678118654
 #endif
 
 #define SIGMOID(x) (1 / (1 + FAST(exp, -(x))))
-#define NORMAL_PDF(x) ((real)0.39894228040143268 * FAST(exp, (real)-0.5 * (x) * (x)))
+#define NORMAL_PDF(x) ((real)0.39894228040143268 * FAST(bell_curve, x))
 /* 0.5 (1 + tanh(u)) is sigmoid(2 u); this is the 2 u of GELU's tanh form. */
 #define GELU_INNER(x) ((real)1.5957691216057308 * (x) * (1 + (real)0.044715 * (x) * (x)))
 #define GELU_INNER_SLOPE(x) ((real)1.5957691216057308 * (1 + (real)(3 * 0.044715) * (x) * (x)))

@@ -5,7 +5,12 @@
 /* Room for the gradient of factor k, before it is summed over the batch dimensions that the factor lacks. */
 static dlr_tensor *new_factor_grad(dlr_context *ctx, const dlr_node *node, int k, const dlr_tensor *dy) {
     const dlr_edge *factor = &node->edge[k];
-    if (factor->ndim == 2 && dy->ndim == 2) return dlr_new_for_input(ctx, node, k);
+    /* The factor's own order spares a copy on the way back through the views that made it, as in attention. */
+    int batch = dy->ndim - 2;
+    if (factor->ndim == dy->ndim && memcmp(factor->shape, dy->shape, (size_t)batch * sizeof *dy->shape) == 0) {
+        dlr_tensor *room = dlr_new_for_input(ctx, node, k);
+        if (!room || room->stride[batch] == 1 || room->stride[batch + 1] == 1) return room;
+    }
     int64_t shape[DLR_MAX_DIMS];
     memcpy(shape, dy->shape, sizeof shape);
     memcpy(shape + dy->ndim - 2, factor->shape + factor->ndim - 2, 2 * sizeof *shape);

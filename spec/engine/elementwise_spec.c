@@ -97,6 +97,7 @@ static void check_functions_at(float x) {
     expect_near("tanh", x, dlr_tanhf(x), tanh((double)x), 2e-45);
     expect_near("erf", x, dlr_erff(x), erf((double)x), 2e-45);
     expect_near("sigmoid", x, dlr_sigmoidf(x), 1 / (1 + exp(-(double)x)), 1e-38);
+    expect_near("bell_curve", x, dlr_bell_curvef(x), isnan(x) ? 0 : exp(-0.5 * x * x), 2e-7);
     expect_near("normal_cdf", x, dlr_normal_cdff(x), 0.5 * erfc(-x / sqrt(2)), 3e-7);
 }
 

@@ -53,6 +53,25 @@ describe("scaled_dot_product_attention", function()
     assert.same({ { 0, 0, 0 }, { 0, 1, 0 }, { 0, 0.5, 0.5 } }, weights:tolist())
   end)
 
+  it("gives the same for long causal sequences, which it takes in blocks", function()
+    dl.manual_seed(2)
+    local future = dl.ones({ 600, 600 }):triu(1):to("bool")
+    local cases = { { 130, 130 }, { 130, 70, { 70 } }, { 150, 200, { 2, 150, 1 } }, { 530, 140, { 530, 140 } } }
+    for _, case in ipairs(cases) do
+      local queries, keys, mask_shape = unpack(case)
+      local mask = mask_shape and dl.rand(mask_shape):gt(0.3)
+      local seen = future:narrow(0, 0, queries):narrow(1, 0, keys):logical_not():logical_and(mask or 1)
+      local results = {}
+      for index, options in ipairs({ { attn_mask = mask, is_causal = true }, { attn_mask = seen } }) do
+        local q, kv = pattern({ 2, queries, 2 }, 1):requires_grad_(), pattern({ keys, 2 }, 2):requires_grad_()
+        local output = attend(q, kv, kv, options)
+        output:backward(pattern(output:shape(), 3))
+        results[index] = { output:tolist(), q.grad:tolist(), kv.grad:tolist() }
+      end
+      assert_close(results[2], results[1], 1e-12)
+    end
+  end)
+
   it("multiplies in bfloat16 under autocast", function()
     local x = pattern({ 2, 5, 4 }, 1, "float32")
     local output = dl.autocast(attend, x, x, x, { is_causal = true })

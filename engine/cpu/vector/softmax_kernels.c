@@ -29,15 +29,24 @@ typedef struct bundle {
             __VA_ARGS__ \
         }
 
-#define LANEWISE(name, function) \
-    DLR_INLINE vfloat name(vfloat value) { \
-        float cells[DLR_LANES]; \
-        v_store(cells, value); \
-        _Pragma("GCC unroll 1") for (int i = 0; i < DLR_LANES; i++) cells[i] = function(cells[i]); \
-        return v_load(cells); \
-    }
-LANEWISE(exponential, dlr_expf)
-LANEWISE(logarithm, dlr_logf)
+/* As dlr_expf() for x <= 0, in half the instructions: at -88 the power of two has no bits left, and gives 0. */
+DLR_INLINE vfloat exponential(vfloat x) {
+    typedef uint32_t vbits __attribute__((vector_size(4 * DLR_LANES)));
+    x = v_clamp(x, -88.0f, 88.0f);
+    vfloat shifted = x * 1.44269504f + (0x1.8p23f + 127), whole = shifted - (0x1.8p23f + 127);
+    vfloat r = x - whole * 0x1.62e4p-1f - whole * 1.42860682e-6f, square = r * r;
+    vfloat high = (r * (1.0f / 5040) + 1.0f / 720) * square + (r * (1.0f / 120) + 1.0f / 24);
+    vfloat rest = (high * square + (r * (1.0f / 6) + 0.5f)) * square + r;
+    vfloat scale = (vfloat)((vbits)shifted << 23);
+    return rest * scale + scale;
+}
+
+DLR_INLINE vfloat logarithm(vfloat value) {
+    float cells[DLR_LANES];
+    v_store(cells, value);
+    _Pragma("GCC unroll 1") for (int i = 0; i < DLR_LANES; i++) cells[i] = dlr_logf(cells[i]);
+    return v_load(cells);
+}
 
 DLR_INLINE float largest_lane(vfloat value) {
     float cells[DLR_LANES];

@@ -10,6 +10,8 @@
 
 ---@type cli.Subcommand[]
 return {
+  { name = "compare", usage = "DIR...", help = "tabulate runs, averaged over seeds", module = "cli.compare",
+    needs = "at least one run folder" },
   { name = "inspect", usage = "FILE...", help = "list what data or model files hold", module = "dl.inspect",
     needs = "at least one file" },
   { name = "experiment", usage = "VERB ...", help = "run and follow searches", module = "lab.cli.experiment" },

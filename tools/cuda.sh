@@ -40,7 +40,7 @@ stage_cuda() {
     return
   fi
   run_lua_specs "cuda: spec/cuda" "${doubles[@]}" spec/busted.lua spec/cuda
-  run_lua_specs "cuda, libraries' products: the table" "${doubles[@]}" "${table[@]}"
+  run_lua_specs "cuda, libraries' products: the table" "${doubles[@]}" "${table[@]}" spec/nn/attention_spec.lua
   [[ -n ${has_sanitized:-} ]] || return 0
   # Without the cache, each tensor is an allocation of its own, whose ends the sanitizer guards.
   run_lua_specs "cuda, sanitizers, own products: the table" sanitized_lua env DLR_CUDA_PRODUCTS=own \

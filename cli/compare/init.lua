@@ -1,4 +1,4 @@
--- `dlrun compare DIR...`: a table of runs, as mean and deviation over seeds. See docs/training.md.
+-- `dlrun compare DIR...`: a table of runs, as mean and deviation over seeds. See docs/compare.md.
 local dl = require("dl")
 local errors = require("dl.errors")
 local find_runs = require("cli.compare.runs")

@@ -12,6 +12,7 @@ describe("the first example", function()
     "docs/checkpoints.md",
     "docs/profiling.md",
     "docs/inference.md",
+    "docs/attention.md",
   }) do
     it("of " .. page .. " runs", function()
       local result = process.dlrun(

@@ -1,6 +1,7 @@
 --- `dlrun inspect FILE...`: what tensor files hold.
 local dl = require("dl")
 local errors = require("dl.errors")
+local printable = require("dl.printable")
 local tensor_files = require("dl.io.tensor_files")
 
 local MAX_VALUE_LENGTH = 100
@@ -8,13 +9,6 @@ local MAX_VALUE_LENGTH = 100
 local MAX_SUMMARY_ELEMENTS = 2 ^ 24
 --- The same for all entries of a PyTorch checkpoint, whose views may show the same values again and again.
 local MAX_CHECKPOINT_BYTES, MAX_CHECKPOINT_ELEMENTS = 2 ^ 30, 2 ^ 28
-
---- Names and metadata come from the file, and must not steer the terminal.
----@param text string
----@return string
-local function printable(text)
-  return (text:gsub("%c", function(byte) return byte == "\n" and "\\n" or ("\\x%02x"):format(byte:byte()) end))
-end
 
 ---@param problem any
 ---@return string

@@ -1,0 +1,61 @@
+-- A trial that trains nothing, and so takes milliseconds. It keeps to the contract of docs/lab.md. Its validation_loss
+-- is `quality` + 1 / epoch, and it notes each start and epoch in OUT/ledger. Further flags:
+--   --fate crash|crash_once|nan|usage|invalid|silent|deaf   what happens in epoch 2; `deaf` ignores SIGTERM
+--   --gate PATH       epoch 2 waits until this exists
+--   --pause SECONDS   for each epoch
+local disk = require("lab.disk")
+local ffi = require("ffi")
+local system = require("lab.system")
+
+ffi.cdef([[
+  int sigprocmask(int how, const uint64_t *signals, void *before);
+  int sigpending(uint64_t *signals);
+]])
+local SIGTERM_BIT = 2 ^ 14
+ffi.C.sigprocmask(0, ffi.new("uint64_t[16]", { SIGTERM_BIT, 0 }), nil)
+
+local flags = {}
+for _, word in ipairs(arg) do
+  local name, value = word:match("^%-%-([^=]+)=?(.*)$")
+  flags[name] = tonumber(value) or value
+end
+local out, fate = flags.out, flags.fate
+
+local function stop_if_asked()
+  local pending = ffi.new("uint64_t[16]")
+  ffi.C.sigpending(pending)
+  if pending[0] == SIGTERM_BIT and fate ~= "deaf" then os.exit(75) end
+end
+
+local function put(name, text)
+  local file = assert(io.open(out .. "/.new", "w"))
+  file:write(text)
+  file:close()
+  assert(os.rename(out .. "/.new", out .. "/" .. name))
+end
+
+local done = flags.resume and tonumber(disk.read(out .. "/checkpoint.safetensors") or "") or 0
+disk.append_line(out .. "/ledger", "start")
+put("process.json", require("dl.train.json").encode({ pid = system.pid(), cores = system.cores(), flags = flags,
+  environment = system.environment() }))
+for epoch = done + 1, flags.stop_after or flags.epochs or 2 do
+  if epoch == 2 then
+    while flags.gate and not disk.kind(flags.gate) do
+      system.sleep(0.02)
+      stop_if_asked()
+    end
+    if fate == "crash" or fate == "crash_once" and not flags.resume then error("the trial broke", 0) end
+    if fate == "usage" or fate == "invalid" then os.exit(fate == "usage" and 2 or 65) end
+  end
+  system.sleep(flags.pause or 0)
+  local lines = {}
+  for index = 1, fate == "silent" and 0 or epoch do
+    lines[index] = ('{"epoch":%d,"step":%d,"train_loss":%.17g,"validation_loss":%s}\n'):format(index, 10 * index,
+      1 / index, fate == "nan" and index == 2 and "NaN" or ("%.17g"):format((flags.quality or 0) + 1 / index))
+  end
+  put("checkpoint.safetensors", epoch)
+  put("metrics.jsonl", table.concat(lines))
+  disk.append_line(out .. "/ledger", epoch)
+  print("epoch " .. epoch)
+  stop_if_asked()
+end

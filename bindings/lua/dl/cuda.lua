@@ -9,12 +9,15 @@ local C, ctx = native.C, native.ctx
 
 local cuda = {}
 
+--- The GPUs that this process sees; 0 without a driver or the CUDA plug-in.
 ---@return integer
 function cuda.device_count() return C.dlr_cuda_device_count(ctx) end
 
+--- Whether this process sees a GPU.
 ---@return boolean
 function cuda.is_available() return cuda.device_count() > 0 end
 
+--- The GPU in use. In a job, each rank starts with its own.
 ---@return integer index of the GPU that "cuda" and "auto" stand for
 function cuda.current_device() return C.dlr_cuda_device(ctx) end
 
@@ -65,6 +68,15 @@ local function properties(device)
   }
 end
 
+--- dl.cuda.get_device_properties: A table of what the GPU is, as dl.cuda.Properties.
+--- dl.cuda.get_device_name: The GPU's model.
+--- dl.cuda.get_device_capability: The major and the minor compute capability, as two results.
+--- dl.cuda.mem_get_info: The free and the total bytes that the driver reports, as two results.
+--- dl.cuda.memory_allocated: The bytes that live tensors and plans hold.
+--- dl.cuda.max_memory_allocated: The most bytes that tensors and plans have held at once.
+--- dl.cuda.reset_peak_memory_stats: Starts the peak of max_memory_allocated anew.
+--- dl.cuda.memory_reserved: The bytes in use, and those that are cached for reuse.
+--- dl.cuda.synchronize: Runs what a step has recorded, and waits for all devices, whichever is named.
 define("get_device_properties", properties)
 define("get_device_name", function(device) return properties(device).name end)
 define("get_device_capability", function(device)
@@ -84,6 +96,7 @@ define("memory_reserved", function(device)
 end)
 define("synchronize", function() return dl.synchronize() end)
 
+--- Chooses the GPU that "cuda" and "auto" stand for.
 cuda.set_device = op("cuda.set_device(device: any)", function(device)
   native.run(C.dlr_set_cuda_device, tonumber(native.gpu(device, "cuda.set_device"):match("%d+")))
 end)

@@ -1,5 +1,4 @@
--- Command-line flags for scripts: typed, range-checked and documented by one table. lua-argparse reads the words and
--- lays out the help.
+--- dl.flags: A script's command-line flags, typed, range-checked and documented by one table. See docs/training.md.
 local argparse = require("argparse")
 local dl = require("dl")
 local errors = require("dl.errors")

@@ -10,7 +10,8 @@ ffi.cdef("const char *dlr_group_gpu_route(const dlr_group *group);")
 
 local groups = {}
 
---- Ranks count from 0 within the group. All its ranks must make the same collective calls in the same order.
+--- Ranks that work together: dl.world, or some of it. Ranks count from 0 within the group, also as `src` and `dst`,
+--- where PyTorch counts within the world. All must make the same collective calls in the same order.
 ---@class dl.Group
 ---@field rank integer
 ---@field size integer
@@ -113,29 +114,36 @@ local function combine(name, word)
     or errors.raise('%s: op must be "sum", "mean", "min" or "max", got "%s"', name, word:sub(1, 60))
 end
 
+--- Combines the ranks' tensors in place, by "sum", "mean", "min" or "max", and returns the tensor.
 method(
   'all_reduce(tensor: tensor, op: string = "sum")',
   function(group, x, word) native.run(library.dlr_all_reduce_, group, x, combine("all_reduce", word)) end,
   true
 )
 
+--- Overwrites the tensor with that of rank `src`, and returns it.
 method(
   "broadcast(tensor: tensor, src: int = 0)",
   function(group, x, root) native.run(library.dlr_broadcast_, group, x, root) end,
   true
 )
 
+--- A new tensor [size, ...] with every rank's tensor. PyTorch's fills a list.
 method("all_gather(tensor: tensor)", function(group, x) return native.call(library.dlr_all_gather, group, x) end)
 
+--- Combines tensors [size * n, ...], and gives rank r the r-th part, [n, ...].
 method(
   'reduce_scatter(tensor: tensor, op: string = "sum")',
   function(group, x, word) return native.call(library.dlr_reduce_scatter, group, x, combine("reduce_scatter", word)) end
 )
 
+--- Returns when all ranks have called it. It does not wait for a GPU.
 method("barrier()", function(group) native.run(library.dlr_barrier, group) end)
 
+--- Sends to one rank, and waits for its recv(). So in a swap, one of the two must receive first.
 method("send(tensor: tensor, dst: int)", function(group, x, to) native.run(library.dlr_send, group, x, to) end)
 
+--- Overwrites the tensor with what rank `src` sends, and returns it.
 method(
   "recv(tensor: tensor, src: int)",
   function(group, x, from) native.run(library.dlr_receive_, group, x, from) end,
@@ -154,18 +162,22 @@ local function subgroup(action, parent, first, second)
   return made[0] ~= nil and describe({}, made[0]) or nil
 end
 
+--- The sub-group of the listed ranks, in that order, or nil on the others. All ranks call it.
 method("new_group(ranks: ints)", function(group, ranks)
   local list, count = native.sizes(ranks)
   return subgroup(library.dlr_group_new, group, list, count)
 end)
 
+--- A sub-group for each color, ordered by `key`. All ranks call it; a nil or negative color gives nil.
 method(
   "split(color: int?, key: int = 0)",
   function(group, color, key) return subgroup(library.dlr_group_split, group, color or -1, key) end
 )
 
+--- Frees a sub-group's buffers before the job ends. All its ranks call it.
 method("close()", function(group) native.run(library.dlr_group_close, group) end)
 
+--- "nccl" or "host": how tensors on GPUs travel. It is nil before the group's first collective on them.
 method("gpu_route()", function(group)
   local route = library.dlr_group_gpu_route(group)
   return route ~= nil and ffi.string(route) or nil

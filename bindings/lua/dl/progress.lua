@@ -1,4 +1,4 @@
--- Progress of a loop: a bar on a terminal, and an occasional plain line in a log file.
+--- dl.progress: How far a loop is: a bar on a terminal, and an occasional plain line in a log file.
 local ffi = require("ffi")
 local dl = require("dl")
 local errors = require("dl.errors")
@@ -11,6 +11,7 @@ ffi.cdef([[
 local TERMINAL_INTERVAL, LOG_INTERVAL = 0.1, 30 -- seconds between reports
 local BAR_CELLS = 20
 
+--- Follows one loop; see dl.progress.new.
 ---@class dl.ProgressOptions
 ---@field label string?
 ---@field stream file*? standard output if left out

@@ -7,13 +7,17 @@ local op = require("dl.signature")
 
 local C, ctx = native.C, native.ctx
 
+--- dl.version: The release, as "major.minor.patch".
 dl.version = ffi.string(C.dlr_version())
 
+--- Sets the CPU's threads, from 1 to 1024. At first they follow the affinity mask, the cgroup and the ranks on this
+--- host.
 dl.set_num_threads = op(
   "set_num_threads(threads: int)",
   function(threads) native.run(C.dlr_set_threads, math.max(-2 ^ 31, math.min(threads, 2 ^ 31 - 1))) end
 )
 
+--- How many threads the CPU's kernels use.
 ---@return integer
 function dl.get_num_threads() return C.dlr_threads(ctx) end
 
@@ -44,7 +48,8 @@ dl.stats = op("stats(device: device?)", function(device)
   return fields
 end)
 
---- The processes that train together. Its methods are in dl.groups, which loads on first use.
+--- dl.world: All processes of the job, as a dl.Group; without a launcher, only this one. It stands for
+--- torch.distributed, and needs no setting up.
 ---@type dl.Group
 dl.world = setmetatable({ rank = 0, size = 1, local_rank = 0, local_size = 1 }, {
   __index = function(world, name) return require("dl.groups") and world[name] end,

@@ -180,7 +180,8 @@ local function summarise(model, inputs)
   }, "\n")
 end
 
---- The table as text. The model's state and mode, and the random state, are left as they were.
+--- A table, as text, of a model's layers with their output shapes, parameters and work, from one pass in evaluation
+--- mode. The model's state and mode, and the random state, are left as they were.
 ---@param model dl.nn.Module
 ---@param ... dl.Tensor|integer[] each of the model's inputs, or its shape with the batch size first
 ---@return string

@@ -1,4 +1,4 @@
--- dl.transforms: torchvision's image transforms, run in C. See docs/datasets.md.
+--- dl.transforms: torchvision's image transforms, run in C. See docs/datasets.md.
 local Pipeline = require("dl.datasets.pipeline")
 local catalogue = require("dl.nn.catalogue")
 local check = require("dl.io.check")
@@ -39,10 +39,12 @@ function transforms.Compose(list)
   return Pipeline.new(steps)
 end
 
+--- Calls a function of your own on each image.
 ---@param action fun(image: dl.Tensor): dl.Tensor
 ---@return dl.Transform
 function transforms.Lambda(action) return Pipeline.from("Lambda", action) end
 
+--- Cuts out a window at a random place, after adding `padding` of the value `fill` on all sides.
 ---@param size integer|integer[]
 ---@param options? integer|{ padding?: integer, fill?: number } or the padding alone
 ---@return dl.Transform
@@ -54,7 +56,7 @@ function transforms.RandomCrop(size, options)
     padding = check.whole("RandomCrop", "padding", given.padding or 0, 0) })
 end
 
---- Pads with zeros an image that is smaller.
+--- Cuts out the middle of an image, and pads with zeros one that is smaller.
 ---@param size integer|integer[]
 ---@param ... nil
 ---@return dl.Transform
@@ -71,12 +73,14 @@ local function probability(op, p)
   return check.that(p >= 0 and p <= 1, op, "p", "from 0 to 1", p)
 end
 
+--- Exchanges left and right, with the probability `p`, by default 0.5.
 ---@param p? number|{ p?: number }
 ---@return dl.Transform
 function transforms.RandomHorizontalFlip(p)
   return part_of_pass(HORIZONTAL_FLIP, { horizontal_flip = probability("RandomHorizontalFlip", p) })
 end
 
+--- Turns upside down, with the probability `p`, by default 0.5.
 ---@param p? number|{ p?: number }
 ---@return dl.Transform
 function transforms.RandomVerticalFlip(p)
@@ -103,6 +107,7 @@ local function channel_values(name, values)
   return array, #values
 end
 
+--- Subtracts `mean` and divides by `std`: one number for all channels, or one for each.
 ---@param mean number|number[]|dl.Tensor
 ---@param std number|number[]|dl.Tensor
 ---@return dl.Transform
@@ -113,7 +118,7 @@ function transforms.Normalize(mean, std)
   return part_of_pass(NORMALIZE, { statistics = count, mean = means, deviation = deviations })
 end
 
---- A lone number is the length of the shorter side.
+--- Scales images to { height, width }. A lone number is the length of the shorter side.
 ---@param size integer|integer[]
 ---@param ... nil
 ---@return dl.Transform

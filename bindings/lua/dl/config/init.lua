@@ -12,6 +12,7 @@ local config = {}
 
 local OPTIONS = { format = "string", includes = "boolean", include_folder = "string" }
 
+--- Reads YAML or TOML from a string, and gives its tree, or nil and what is wrong with it.
 ---@param text string
 ---@param name string what messages call it, and the path that includes start from
 ---@param options dl.config.Options?

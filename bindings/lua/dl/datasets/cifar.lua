@@ -129,12 +129,13 @@ local function open(layout, root, options, label)
   return labelled.dataset(layout.name, images, labels, classes, options.transform)
 end
 
---- Batches of uint8 [n, 3, 32, 32] and int64 [n].
+--- 32×32 photographs of 10 classes, in batches of uint8 [n, 3, 32, 32] and int64 [n].
 ---@param root string the archive, its unpacked folder, or the folder that holds either
 ---@param options? dl.datasets.Options
 ---@return dl.datasets.Samples
 function cifar.CIFAR10(root, options) return open(TEN, root, labelled.options("CIFAR10", root, options, {}), 1) end
 
+--- As CIFAR10, with 100 classes, or 20 with `labels = "coarse"`.
 ---@param root string
 ---@param options? dl.datasets.Options|{ labels?: "fine"|"coarse" }
 ---@return dl.datasets.Samples

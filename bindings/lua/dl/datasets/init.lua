@@ -1,5 +1,5 @@
--- dl.datasets: public image sets, folders of images, files larger than memory, and sets of your own.
--- See docs/datasets.md.
+--- dl.datasets: Public image sets, folders of images, files larger than memory, and sets of your own. See
+--- docs/datasets.md.
 local Samples = require("dl.datasets.samples")
 local catalogue = require("dl.nn.catalogue")
 local check = require("dl.io.check")

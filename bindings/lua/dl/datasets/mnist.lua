@@ -70,12 +70,13 @@ local function open(name, root, options, names)
   return labelled.dataset(name, images, labels, classes, options.transform)
 end
 
---- Batches of uint8 [n, 1, 28, 28] and int64 [n].
+--- Handwritten digits, in batches of uint8 [n, 1, 28, 28] and int64 [n].
 ---@param root string
 ---@param options? dl.datasets.Options|{ num_classes?: integer }
 ---@return dl.datasets.Samples
 function mnist.MNIST(root, options) return open("MNIST", root, options) end
 
+--- Pictures of 10 kinds of clothing, in the shapes and files of MNIST.
 ---@param root string
 ---@param options? dl.datasets.Options|{ num_classes?: integer }
 ---@return dl.datasets.Samples

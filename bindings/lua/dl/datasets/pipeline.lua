@@ -16,6 +16,7 @@ local C = native.io()
 
 ---@alias dl.transforms.Stage fun(images: dl.Tensor, key: dl.datasets.Key, samples: integer[]): dl.Tensor
 
+--- What the functions of dl.transforms return. Give it to a dataset as `transform`, or call it on images.
 ---@class dl.Transform
 ---@field steps dl.transforms.Step[]
 ---@field private stages dl.transforms.Stage[]

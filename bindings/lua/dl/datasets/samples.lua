@@ -18,6 +18,7 @@ local SOURCE_STAGE = 0
 ---@field read (fun(samples: integer[], rows: dl.Tensor, transform: dl.datasets.Apply): dl.Tensor[])? a whole batch
 ---@field get (fun(sample: integer): ...)? one sample, as tensors and labels
 
+--- What the functions of dl.datasets return: samples that are read and transformed as their batch is made.
 ---@class dl.datasets.Samples: dl.io.Dataset
 ---@field source dl.datasets.Source
 ---@field numbers dl.io.Dataset
@@ -72,14 +73,17 @@ local function copy_with(self, numbers)
   return setmetatable(copy, Samples)
 end
 
+--- The number of samples, those of other ranks included.
 ---@return integer
 function Samples:size() return numbers_of(self):size() end
 
+--- How many batches an epoch has, which is the same on every rank.
 ---@param size integer
 ---@param options? dl.io.BatchOptions
 ---@return integer
 function Samples:batch_count(size, options) return numbers_of(self):batch_count(size, options) end
 
+--- The same samples, of whose batches this rank gets its part.
 ---@param world { rank: integer, size: integer }
 ---@return dl.datasets.Samples
 function Samples:shard(world) return copy_with(self, numbers_of(self):shard(world)) end

@@ -16,6 +16,7 @@ local DEVICE_SHARE = 0.5
 --- The same for the host's memory, which its ranks divide.
 local HOST_SHARE = 0.5
 
+--- Tensors whose first dimension counts samples, served in batches. It stands for TensorDataset and DataLoader.
 ---@class dl.io.Dataset
 ---@field tensors dl.Tensor[]
 ---@field world { rank: integer, size: integer, [string]: any } the ranks that share each batch

@@ -24,6 +24,7 @@ function files.write_text(path, text)
   native.run(C.dlr_write_file, check.text("write_text", "the path", path), text, #text)
 end
 
+--- A whole file as a string, byte for byte.
 ---@param path string
 ---@return string
 function files.read_text(path)

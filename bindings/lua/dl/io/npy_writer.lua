@@ -8,6 +8,7 @@ local op = require("dl.signature")
 
 local C = native.io()
 
+--- A .npy file that is being written. Nothing appears at its path before close().
 ---@class dl.io.NpyWriter
 local Writer = {}
 Writer.__index = Writer
@@ -44,6 +45,7 @@ function Writer:close()
   self:abort()
 end
 
+--- Starts a .npy file that is written block by block, so that the whole array need never be in memory.
 ---@type fun(path: string, dtype: string, shape: integer[]): dl.io.NpyWriter
 return op("npy_writer(path: string, dtype: dtype, shape: ints)", function(path, dtype, shape)
   local writer = setmetatable({}, Writer)

@@ -205,6 +205,7 @@ function tensor_files.list(path)
   return with_file("list", path, entries_of)
 end
 
+--- What kind of file this is, by its content and not its name.
 ---@param path string
 ---@return "csv"|"hdf5"|"npy"|"npz"|"pytorch"|"safetensors"
 function tensor_files.format(path)

@@ -1,4 +1,4 @@
--- dl.models: ready-made models, by name. See docs/modules.md.
+--- dl.models: Ready-made models with fresh weights, by name. See docs/modules.md.
 local catalogue = require("dl.nn.catalogue")
 local errors = require("dl.errors")
 
@@ -14,5 +14,6 @@ for _, family in ipairs({ "resnet", "vgg" }) do
     models[name] = model
   end
 end
+--- dl.models.names: A sorted list of the models' names.
 models.names = errors.names_in(models)
 return catalogue("dl.models", models, models.names)

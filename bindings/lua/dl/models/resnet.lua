@@ -64,6 +64,10 @@ local function define(depth, counts, first_width, convolution)
   resnets["resnet" .. depth] = ResNet
 end
 
+--- dl.models.resnet20, dl.models.resnet32, dl.models.resnet44, dl.models.resnet56, dl.models.resnet110: He et al.'s
+--- residual network for CIFAR, 16 to 64 channels wide: images [n, in_channels, h, w] to logits [n, num_classes].
+--- dl.models.resnet18, dl.models.resnet34: A residual network 64 to 512 channels wide, which for small images starts
+--- with a 3×3 convolution and no pooling, unlike torchvision's.
 for _, count in ipairs({ 3, 5, 7, 9, 18 }) do
   define(6 * count + 2, { count, count, count }, 16, residual.normal_convolution)
 end

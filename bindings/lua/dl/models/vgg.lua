@@ -19,6 +19,8 @@ end
 ---@type table<string, any>
 local networks = {}
 
+--- dl.models.vgg11, dl.models.vgg13, dl.models.vgg16, dl.models.vgg19: Simonyan and Zisserman's network, with batch
+--- norm and one linear layer: images [n, in_channels, h, w] from 16×16 up to logits [n, num_classes].
 for name, counts in pairs(CONVOLUTIONS) do
   local VGG = layer.define(name .. "(num_classes: int = 10, in_channels: int = 3)", nil, forward)
   function VGG:build()

@@ -26,6 +26,7 @@ function List:init(...)
   end
 end
 
+--- Adds a layer at the end, and returns the container.
 ---@param layer dl.nn.Module
 ---@return dl.nn.Module
 function List:append(layer)
@@ -38,6 +39,7 @@ function List:append(layer)
   return self
 end
 
+--- Adds a list of layers at the end, and returns the container.
 ---@param layers dl.nn.Module[]
 ---@return dl.nn.Module
 function List:extend(layers)
@@ -80,6 +82,8 @@ function List:_assign_layer(name, value)
   return false
 end
 
+--- dl.nn.Sequential: Calls its layers in turn; they are given as a list or one by one. It is a Lua list, so model[1] is
+--- the first, but its keys count from 0 as PyTorch's do: "0.weight".
 local Sequential = class("Sequential", List)
 
 ---@param x any
@@ -99,6 +103,7 @@ function ModuleDict:init(layers)
   if layers ~= nil then self:update(layers) end
 end
 
+--- Adds layers, or replaces those of the same names.
 ---@param layers table modules by name, or a list of { name, module }
 function ModuleDict:update(layers)
   if not parts.is_plain_table(layers) then
@@ -118,6 +123,7 @@ function ModuleDict:_assign_layer(name)
   if rawget(ModuleDict, name) then errors.raise("ModuleDict: '%s' is a method; give the layer another name", name) end
 end
 
+--- The layers' names, in the order of their adding.
 ---@return string[] names in order
 function ModuleDict:keys()
   local names = {}
@@ -125,6 +131,7 @@ function ModuleDict:keys()
   return names
 end
 
+--- The layers, in the order of their adding.
 ---@return dl.nn.Module[] layers in order
 function ModuleDict:values()
   local layers = self:keys() --[[@as any[] ]]
@@ -132,6 +139,7 @@ function ModuleDict:values()
   return layers
 end
 
+--- For `for name, layer in dict:items() do`.
 ---@return fun(): string?, dl.nn.Module? iterator over names and layers
 function ModuleDict:items()
   local names, index = self:keys(), 0
@@ -141,4 +149,5 @@ function ModuleDict:items()
   end
 end
 
+--- dl.nn.ModuleList: Holds layers as a Lua list, from 1, for a forward pass of your own. Its keys count from 0.
 return { Sequential = Sequential, ModuleDict = ModuleDict, ModuleList = class("ModuleList", List) }

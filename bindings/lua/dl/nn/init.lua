@@ -1,4 +1,4 @@
--- dl.nn: modules, layers, losses and initialisers. See docs/modules.md.
+--- dl.nn: Modules, layers, losses and initialisers. See docs/modules.md.
 local catalogue = require("dl.nn.catalogue")
 
 ---@type table<string, any>

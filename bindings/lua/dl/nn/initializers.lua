@@ -1,4 +1,4 @@
--- dl.nn.init: PyTorch's initialisers. Each fills a tensor in place, outside the graph, and returns it.
+--- dl.nn.init: PyTorch's initialisers. Each fills a tensor in place, outside the graph, and returns it.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local native = require("dl.native")
@@ -9,6 +9,8 @@ local C = native.C
 
 local init = {}
 
+--- The factor that keeps the variance steady through a nonlinearity, such as "relu". `param` is the slope of
+--- "leaky_relu".
 ---@type fun(nonlinearity: string, param?: number): number
 init.calculate_gain = op("calculate_gain(nonlinearity: string, param: number = 0.01)", function(nonlinearity, slope)
   local gain = C.dlr_calculate_gain(native.ctx, nonlinearity, slope)
@@ -34,17 +36,27 @@ local function direct(name)
   return function(...) native.run(C["dlr_" .. name], ...) end
 end
 
+--- Draws evenly from [a, b).
 define("uniform_(a: number = 0, b: number = 1)", direct("uniform_"))
+--- Draws Gaussian values.
 define("normal_(mean: number = 0, std: number = 1)", direct("normal_"))
+--- Draws Gaussian values that lie within [a, b].
 define("trunc_normal_(mean: number = 0, std: number = 1, a: number = -2, b: number = 2)", direct("trunc_normal_"))
+--- Sets every element to `val`.
 define("constant_(val: number)", direct("fill_"))
+--- Sets every element to 0.
 define("zeros_()", function(x) native.run(C.dlr_fill_, x, 0) end)
+--- Sets every element to 1.
 define("ones_()", function(x) native.run(C.dlr_fill_, x, 1) end)
 
+--- dl.nn.init.xavier_uniform_, dl.nn.init.xavier_normal_: Draws with the deviation gain * sqrt(2 / (fan-in + fan-out)).
+--- dl.nn.init.orthogonal_: Gives orthogonal rows or columns, whichever are fewer, of length `gain`.
 for _, name in ipairs({ "xavier_uniform_", "xavier_normal_", "orthogonal_" }) do
   define(name .. "(gain: number = 1)", direct(name))
 end
 
+--- dl.nn.init.kaiming_uniform_, dl.nn.init.kaiming_normal_: Draws with the deviation gain / sqrt(fan), where `mode` is
+--- "fan_in" or "fan_out" and the gain is that of `nonlinearity` with the slope `a`.
 for _, name in ipairs({ "kaiming_uniform_", "kaiming_normal_" }) do
   define(name .. '(a: number = 0, mode: string = "fan_in", nonlinearity: string = "leaky_relu")',
     function(x, slope, mode, nonlinearity)

@@ -42,6 +42,13 @@ end
 local REDUCTION = 'reduction: string = "mean"'
 local CLASSES = "weight: any?, ignore_index: int = -100, " .. REDUCTION
 
+--- dl.nn.MSELoss, dl.nn.L1Loss: The squared or absolute error, as a module; see dl.mse_loss.
+--- dl.nn.HuberLoss, dl.nn.SmoothL1Loss: An error that is squared near 0 and linear beyond; see dl.huber_loss and
+--- dl.smooth_l1_loss.
+--- dl.nn.BCELoss: The log loss of probabilities, as a module; see dl.binary_cross_entropy.
+--- dl.nn.BCEWithLogitsLoss: The log loss of logits for two classes; see dl.binary_cross_entropy_with_logits.
+--- dl.nn.NLLLoss: Minus the log probability of each label, as a module; see dl.nll_loss.
+--- dl.nn.CrossEntropyLoss: The log loss of logits against labels that count from 0; see dl.cross_entropy.
 define("MSELoss", "mse_loss", REDUCTION)
 define("L1Loss", "l1_loss", REDUCTION)
 define("HuberLoss", "huber_loss", REDUCTION .. ", delta: number = 1")

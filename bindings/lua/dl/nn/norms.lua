@@ -10,6 +10,7 @@ local state = require("dl.nn.state")
 
 local layers = {}
 
+--- Sets the scale to 1 and the shift to 0, and forgets any running statistics.
 ---@param self dl.nn.Module
 local function reset_parameters(self)
   if self.weight then init.ones_(self.weight) end
@@ -67,6 +68,7 @@ local function build_channel_norm(self)
   end
 end
 
+--- Sets the running mean to 0, the variance to 1 and the count of batches to 0.
 ---@param self dl.nn.Module
 local function reset_running_stats(self)
   if not self.running_mean then return end
@@ -106,6 +108,9 @@ local function define_batch_norm(name, shapes, fewest, most, extra)
   end
 end
 
+--- dl.nn.BatchNorm1d, dl.nn.BatchNorm2d: Normalises each channel of [n, c], [n, c, length] or [n, c, h, w]: by the
+--- batch in training, and else by running statistics. For PyTorch's `momentum=None`, a plain average, pass false.
+--- dl.nn.SyncBatchNorm: A batch norm that trains on the statistics of all ranks' batches, on CPUs too.
 define_batch_norm("BatchNorm1d", "[n, c] or [n, c, length]", 2, 3)
 define_batch_norm("BatchNorm2d", "[n, c, h, w]", 4, 4)
 define_batch_norm("SyncBatchNorm", "[n, c, ...]", 2, native.C.DLR_MAX_DIMS, "process_group: any?, ")
@@ -131,6 +136,7 @@ function layers.convert_sync_batchnorm(module, process_group)
 end
 layers.SyncBatchNorm.convert_sync_batchnorm = layers.convert_sync_batchnorm
 
+--- Gives each sample mean 0 and variance 1 over its last dimensions, then a learned scale and shift.
 local LayerNorm = layer.define("LayerNorm(normalized_shape: ints, eps: number = 1e-5, elementwise_affine: bool = true, "
   .. "bias: bool = true, dtype: any?)", "normalized_shape eps= elementwise_affine= bias=")
 layers.LayerNorm, LayerNorm.reset_parameters = LayerNorm, reset_parameters
@@ -163,6 +169,7 @@ function RMSNorm:forward(x)
   return dl.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 end
 
+--- dl.nn.InstanceNorm1d, dl.nn.InstanceNorm2d: Normalises each channel of each sample by its own statistics.
 for axes, sizes in ipairs({ "length", "h, w" }) do
   local name = ("InstanceNorm%dd"):format(axes)
   local InstanceNorm = layer.define(name .. "(num_features: int, eps: number = 1e-5, momentum: number = 0.1, "
@@ -186,6 +193,7 @@ for axes, sizes in ipairs({ "length", "h, w" }) do
   end
 end
 
+--- Normalises each sample over groups of adjacent channels, so that the batch's size does not matter.
 local GroupNorm = layer.define("GroupNorm(num_groups: int, num_channels: int, eps: number = 1e-5, affine: bool = true, "
   .. "dtype: any?, bias: bool = true)", "num_groups num_channels eps= affine= bias=")
 layers.GroupNorm, GroupNorm.reset_parameters = GroupNorm, reset_parameters

@@ -3,8 +3,7 @@ local errors = require("dl.errors")
 local op = require("dl.signature")
 local parts = require("dl.nn.parts")
 
---- Parameter(data, requires_grad = true): a leaf that shares the memory of `data`, and that a module which holds it
---- lists, trains and saves.
+--- A leaf that shares the memory of `data`, and that a module which holds it lists, trains and saves.
 ---@type fun(data: dl.Tensor, requires_grad?: boolean|table): dl.Tensor
 return op("Parameter(data: any, requires_grad: bool = true)", function(data, requires_grad)
   if not dl.is_tensor(data) then errors.raise("Parameter: expected a tensor, got %s", parts.describe(data)) end

@@ -32,6 +32,7 @@ function parts.register(record)
   records[record] = true
 end
 
+--- Whether a value is an instance of a module class.
 ---@param value any
 ---@return boolean
 function parts.is_module(value)

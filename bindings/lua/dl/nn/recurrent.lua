@@ -74,6 +74,11 @@ local function define(name, gates, settings, forward)
   layers[name] = Layer
 end
 
+--- dl.nn.LSTM: Layers of long short-term memory over [steps, n, input_size]. A call gives the output and the last { h,
+--- c }. `lengths` stands in for packed sequences, and `proj_size` must be 0. See docs/recurrent.md.
+--- dl.nn.GRU: Layers of gated recurrent units over [steps, n, input_size]. A call gives the output and the last h.
+--- dl.nn.LSTMCell: One step on [n, input_size], from the state { h, c } or zeros. A call gives the next h and c.
+--- dl.nn.GRUCell: One step on [n, input_size], from the state h or zeros. A call gives the next h.
 for _, name in ipairs({ "LSTM", "GRU" }) do
   local run, step, gates = dl[name:lower()], dl[name:lower() .. "_cell"], name == "LSTM" and 4 or 3
   local resolve = op(name .. "(input: any, hx: any?, lengths: any?)", function(...) return ... end)

@@ -16,10 +16,17 @@ local function define(signature, shown, forward, build)
   layers[Layer.class_name], Layer.build = Layer, build
 end
 
+--- Returns its input, and ignores its constructor's arguments; a stand-in for a layer that is left out.
 layers.Identity = class("Identity")
 layers.Identity.init = function() end
 layers.Identity.forward = function(_, x) return x end
 
+--- dl.nn.ReLU, dl.nn.SiLU, dl.nn.ELU, dl.nn.LeakyReLU: The activation as a layer; see dl.relu, dl.silu, dl.elu and
+--- dl.leaky_relu. `inplace` is ignored, since a planned step reuses memory by itself.
+--- dl.nn.Sigmoid, dl.nn.Tanh, dl.nn.Softplus, dl.nn.GELU: The activation as a layer; see dl.sigmoid, dl.tanh,
+--- dl.softplus and dl.gelu.
+--- dl.nn.Softmax, dl.nn.LogSoftmax: Turns scores into probabilities, or their logarithms, along `dim`, which is
+--- required.
 define("ReLU(inplace: bool = false)", nil, function(_, x) return dl.relu(x) end)
 define("SiLU(inplace: bool = false)", nil, function(_, x) return dl.silu(x) end)
 define("Sigmoid()", nil, function(_, x) return dl.sigmoid(x) end)
@@ -42,6 +49,8 @@ end, function(self)
   layer.check(self, self.approximate == "none" or self.approximate == "tanh", "approximate", '"none" or "tanh"')
 end)
 
+--- dl.nn.Dropout, dl.nn.Dropout2d: In training mode, zeroes elements, or whole channels, with probability `p` and
+--- scales up the rest. `inplace` is ignored.
 for _, name in ipairs({ "Dropout", "Dropout2d" }) do
   local operation = name:lower()
   define(name .. "(p: number = 0.5, inplace: bool = false)", "p= inplace=", function(self, x)
@@ -63,6 +72,10 @@ local function build_adaptive_pool(self)
   layer.check_sizes(self, 0, "output_size")
 end
 
+--- dl.nn.MaxPool1d, dl.nn.MaxPool2d: The largest value of each window; see dl.max_pool2d.
+--- dl.nn.AvgPool1d, dl.nn.AvgPool2d: The mean of each window; see dl.avg_pool2d.
+--- dl.nn.AdaptiveMaxPool1d, dl.nn.AdaptiveMaxPool2d: Max pooling to `output_size`, whatever the input's size.
+--- dl.nn.AdaptiveAvgPool1d, dl.nn.AdaptiveAvgPool2d: Average pooling to `output_size`, whatever the input's size.
 for _, axes in ipairs({ "1d", "2d" }) do
   local max, average = "max_pool" .. axes, "avg_pool" .. axes
   local adaptive_max, adaptive_average = "adaptive_" .. max, "adaptive_" .. average
@@ -90,6 +103,7 @@ for _, axes in ipairs({ "1d", "2d" }) do
   end, build_adaptive_pool)
 end
 
+--- Resizes to `size` or by `scale_factor`; see dl.interpolate.
 define('Upsample(size: any?, scale_factor: any?, mode: string = "nearest", align_corners: bool?)', nil,
   function(self, x)
     return dl.interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
@@ -106,6 +120,7 @@ function layers.Upsample:extra_repr()
   return ("%s=%s, mode='%s'"):format(name, layer.show(self[name]), self.mode)
 end
 
+--- Adds zeros around images: one amount for all sides, or { left, right, top, bottom }.
 define("ZeroPad2d(padding: ints)", "padding", function(self, x)
   return dl.pad(x, self.padding)
 end, function(self)
@@ -114,10 +129,12 @@ end, function(self)
   if #sides == 1 then self.padding = { sides[1], sides[1], sides[1], sides[1] } end
 end)
 
+--- Merges a run of dimensions; by default all but the batch's.
 define("Flatten(start_dim: int = 1, end_dim: int = -1)", "start_dim= end_dim=", function(self, x)
   return dl.flatten(x, self.start_dim, self.end_dim)
 end)
 
+--- Splits `dim` into dimensions of the given sizes.
 define("Unflatten(dim: int, unflattened_size: ints)", "dim= unflattened_size=", function(self, x)
   return dl.unflatten(x, self.dim, self.unflattened_size)
 end)

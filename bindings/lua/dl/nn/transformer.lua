@@ -213,7 +213,7 @@ local square_mask = op("generate_square_subsequent_mask(sz: int, device: any?, d
     return dl.full({ size, size }, -math.huge, { dtype = dtype, device = device }):triu(1)
   end)
 
---- generate_square_subsequent_mask(sz, device, dtype): a causal mask, which is -inf above the diagonal and else 0.
+--- A causal mask, which is -inf above the diagonal and else 0.
 ---@param ... any
 ---@return dl.Tensor
 function Transformer.generate_square_subsequent_mask(...)

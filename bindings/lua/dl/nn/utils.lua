@@ -1,4 +1,5 @@
--- dl.nn.utils: gradient clipping. Both take a module, a tensor or a list of them.
+--- dl.nn.utils: Gradient clipping, for a module, a tensor or a list of them. No value is read back, so a planned step
+--- stays in one piece.
 local errors = require("dl.errors")
 local native = require("dl.native")
 local op = require("dl.signature")
@@ -17,8 +18,7 @@ local norm_options = op("clip_grad_norm_(max_norm: number, norm_type: any = 2, e
     return max_norm, norm_type, error_if_nonfinite
   end)
 
---- clip_grad_norm_(parameters, max_norm, norm_type = 2, error_if_nonfinite = false) scales the gradients so that their
---- joint norm is at most `max_norm`.
+--- Scales all gradients alike, so that their joint norm is at most `max_norm`.
 ---@param parameters dl.nn.Module|dl.Tensor|dl.Tensor[]
 ---@param ... any
 ---@return dl.Tensor norm as it was before
@@ -38,7 +38,7 @@ local value_options = op("clip_grad_value_(clip_value: number)", function(clip_v
   return clip_value
 end)
 
---- clip_grad_value_(parameters, clip_value) limits each element of the gradients to [-clip_value, clip_value].
+--- Limits each element of the gradients to [-clip_value, clip_value].
 ---@param parameters dl.nn.Module|dl.Tensor|dl.Tensor[]
 ---@param ... any
 function utils.clip_grad_value_(parameters, ...)

@@ -20,6 +20,7 @@ local function reset_parameters(self)
   if self.bias then init.uniform_(self.bias, -bound, bound) end
 end
 
+--- Multiplies the last dimension by a learned `weight` [out_features, in_features], and adds a `bias`.
 local Linear = layer.define("Linear(in_features: int, out_features: int, bias: bool = true, dtype: any?)",
   "in_features= out_features= bias=")
 layers.Linear, Linear.reset_parameters = Linear, reset_parameters
@@ -124,6 +125,8 @@ local function define_convolution(name, axes, settings, forward)
   layers[name], Layer.reset_parameters = Layer, reset_parameters
 end
 
+--- dl.nn.Conv1d, dl.nn.Conv2d: Learned filters over [n, in_channels, length] or [n, in_channels, h, w]; see dl.conv2d.
+--- `padding_mode` may also be "reflect", "replicate" or "circular".
 for axes, name in ipairs({ "Conv1d", "Conv2d" }) do
   local convolve = dl[name:lower()]
   define_convolution(name, axes, "padding: any = 0, dilation: ints = 1, groups: int = 1, bias: bool = true",
@@ -134,6 +137,7 @@ for axes, name in ipairs({ "Conv1d", "Conv2d" }) do
     end)
 end
 
+--- dl.nn.ConvTranspose2d: Learned filters that enlarge [n, in_channels, h, w] by the stride; see dl.conv_transpose2d.
 define_convolution("ConvTranspose2d", 2,
   "padding: ints = 0, output_padding: ints = 0, groups: int = 1, bias: bool = true, dilation: ints = 1",
   function(self, x)
@@ -156,6 +160,7 @@ function PReLU:init(...)
   self.weight = native.on(device, layer.parameter, self, { count }, slope)
 end
 
+--- Gives every slope its first value.
 function PReLU:reset_parameters() init.constant_(self.weight, self.first_slope) end
 
 ---@return string
@@ -165,6 +170,8 @@ function PReLU:extra_repr() return "num_parameters=" .. self.weight:numel() end
 ---@return dl.Tensor
 function PReLU:forward(x) return dl.prelu(x, self.weight) end
 
+--- A learned table of vectors, looked up by indices that count from 0. Row `padding_idx` starts as zeros and is not
+--- trained.
 local Embedding = layer.define("Embedding(num_embeddings: int, embedding_dim: int, padding_idx: int?, dtype: any?)")
 layers.Embedding = Embedding
 
@@ -179,12 +186,13 @@ function Embedding:build()
   self:reset_parameters()
 end
 
+--- Draws standard normal values, and zeroes the padding row.
 function Embedding:reset_parameters()
   init.normal_(self.weight)
   if self.padding_idx then self.weight:detach():select(0, self.padding_idx):fill_(0) end
 end
 
---- from_pretrained(embeddings, freeze = true, padding_idx): an Embedding around a given matrix.
+--- An Embedding around a given matrix, which is not trained unless `freeze` is false.
 Embedding.from_pretrained = op(
   "from_pretrained(embeddings: any, freeze: bool = true, padding_idx: int?)", function(embeddings, freeze, padding_idx)
     local weight = Parameter(embeddings, not freeze)

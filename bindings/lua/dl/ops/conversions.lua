@@ -31,7 +31,8 @@ local function destination(target, ...)
   return (is_device and device_first or type_first)(target, ...)
 end
 
---- Returns the tensor itself if nothing changes.
+--- to(dtype or device or tensor, [dtype,] { copy = false }) Converts or moves, and returns the tensor itself if nothing
+--- changes. Gradients flow back through it.
 ---@param ... any see destination()
 ---@return dl.Tensor
 function Tensor:to(...)
@@ -49,6 +50,10 @@ end
 
 Tensor.type_as = Tensor.to
 
+--- Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16: Converts to float32, float64, float16 or bfloat16.
+--- Tensor.byte, Tensor.short, Tensor.int, Tensor.long: Converts to uint8, int16, int32 or int64, by truncation.
+--- Tensor.bool: Converts to true where the elements are not 0.
+--- Tensor.cpu: Copies to the host, unless it is there.
 for name, target in pairs({
   float = "float32",
   double = "float64",
@@ -64,11 +69,13 @@ for name, target in pairs({
   Tensor[name] = function(self) return Tensor.to(self, target) end
 end
 
+--- Copies to the GPU of that index or name, or to the current one, unless it is there.
 Tensor.cuda = op("cuda(input: any, device: any?, non_blocking: bool?)", function(x, device)
   pointer(x, "cuda")
   return x:to(native.gpu(device, "cuda"))
 end)
 
+--- dl.float, dl.double, dl.half, dl.int, dl.long: PyTorch's short name for float32, float64, float16, int32 or int64.
 dl.float, dl.double, dl.half, dl.int, dl.long = "float32", "float64", "float16", "int32", "int64"
 
 return destination

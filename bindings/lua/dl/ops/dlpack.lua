@@ -10,6 +10,7 @@ local C = native.C
 --- The tensor of each capsule that is still unused, and the pointers that from_dlpack has taken over.
 local contents, consumed = setmetatable({}, { __mode = "k" }), setmetatable({}, { __mode = "k" })
 
+--- A tensor's memory on its way to another library. It can be used once.
 ---@class dl.Capsule
 ---@field versioned boolean
 local Capsule = {}

@@ -62,6 +62,8 @@ local function flatten(data, shape, values)
   return all_boolean and filled > 0
 end
 
+--- Copies a number, nested lists or another tensor. Numbers give float32 even if they are whole, since Lua has no
+--- integers: labels need `{ dtype = "int64" }`.
 dl.tensor = op(("tensor(data: any, %s)"):format(OPTIONS), function(data, dtype, requires_grad, device)
   local source
   if native.is_tensor(data) then
@@ -121,11 +123,18 @@ local function new_full(x, size, value, dtype, requires_grad, device)
   return full(size, value, dtype or C.dlr_dtype_of(x), requires_grad, device or ffi.string(C.dlr_device_of(x)))
 end
 
+--- A tensor with one value everywhere; float32, or bool for true and false.
 dl.full = op(("full(size: ints, fill_value: any, %s)"):format(OPTIONS), full)
+--- As dl.full, with the shape, and by default the type and device, of `input`.
 dl.full_like = op(("full_like(input: tensor, fill_value: any, %s)"):format(OPTIONS), full_like)
+--- As dl.full, with this tensor's type and device by default.
 Tensor.new_full = op(("new_full(input: tensor, size: ints, fill_value: any, %s)"):format(OPTIONS), new_full)
 
 -- An empty tensor is zeroed too, so that runs repeat.
+--- dl.zeros, dl.ones: A tensor filled with 0 or 1; float32 by default.
+--- dl.empty: A tensor to be filled. Unlike PyTorch's it starts as zeros, so that runs repeat.
+--- dl.zeros_like, dl.ones_like, dl.empty_like: Takes the shape, and by default the type and device, from `input`.
+--- Tensor.new_zeros, Tensor.new_ones, Tensor.new_empty: Takes the type and device from this tensor, by default.
 for name, value in pairs({ zeros = 0, ones = 1, empty = 0 }) do
   dl[name] = op(
     ("%s(size: sizes, %s)"):format(name, OPTIONS),

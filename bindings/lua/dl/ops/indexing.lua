@@ -24,6 +24,8 @@ end
 
 local FACTORY_OPTIONS, made = define.FACTORY_OPTIONS, define.made
 
+--- dl.arange: start, start + step and so on, short of `end`; a lone number is the end. It is int64 if all are whole,
+--- and Lua cannot tell 2.0 from 2, so pass `dtype` for floats.
 dl.arange = op(
   ("arange(start: number?, end: number?, step: number = 1, %s)"):format(FACTORY_OPTIONS),
   function(start, stop, step, dtype, requires_grad, device)
@@ -35,6 +37,7 @@ dl.arange = op(
   end
 )
 
+--- dl.linspace: `steps` evenly spaced values, with both ends.
 dl.linspace = op(
   ("linspace(start: number, end: number, steps: int, %s)"):format(FACTORY_OPTIONS),
   function(start, stop, steps, dtype, requires_grad, device)
@@ -42,6 +45,7 @@ dl.linspace = op(
   end
 )
 
+--- An n × m matrix with ones on its diagonal; square without `m`.
 dl.eye = op(("eye(n: int, m: int?, %s)"):format(FACTORY_OPTIONS), function(rows, columns, dtype, requires_grad, device)
   return made(native.on(device, call, C.dlr_eye, dtype or C.DLR_FLOAT32, rows, columns or rows), requires_grad)
 end)
@@ -73,6 +77,8 @@ end
 
 -- Joining and splitting
 
+--- dl.cat: Joins a list of tensors along a dimension that they have. Types are promoted.
+--- dl.stack: Joins a list of tensors of one shape along a new dimension.
 for _, name in ipairs({ "cat", "stack" }) do
   local join = C["dlr_" .. name]
   dl[name] = op(name .. "(tensors: any, dim: int = 0)", function(tensors, dim)
@@ -132,21 +138,23 @@ local split_by_list = op("split(input: tensor, split_size: ints, dim: int = 0)",
   return pieces("split", #lengths, function(k) return call(C.dlr_narrow, x, dim, starts[k + 1], lengths[k + 1]) end)
 end)
 
---- One size means pieces of that size, whereas a list of one size means one piece.
----@param x dl.Tensor
----@param sizes integer|integer[]|table
+--- A Lua list of views along `dim`: pieces of one size, of which the last may be shorter, or of the sizes in a list.
+---@param input dl.Tensor
+---@param split_size integer|integer[]|table
 ---@return dl.Tensor[]
-function dl.split(x, sizes, ...)
-  local is_list = type(sizes) == "table" and (sizes[1] or type(rawget(sizes, "split_size")) == "table")
-  return (is_list and split_by_list or split_by_size)(x, sizes, ...)
+function dl.split(input, split_size, ...)
+  local is_list = type(split_size) == "table" and (split_size[1] or type(rawget(split_size, "split_size")) == "table")
+  return (is_list and split_by_list or split_by_size)(input, split_size, ...)
 end
 Tensor.split = dl.split
 
+--- A Lua list of at most `chunks` views along `dim`, of one size but for the last.
 define.both("chunk(input: tensor, chunks: int, dim: int = 0)", function(x, chunks, dim)
   if chunks < 1 then errors.raise("chunk: chunks must be positive, but is %.0f", chunks) end
   return split_evenly("chunk", x, dim, math.ceil(size_along("chunk", x, dim) / chunks), chunks)
 end)
 
+--- A Lua list of all slices along `dim`, as views without that dimension.
 define.both("unbind(input: tensor, dim: int = 0)", function(x, dim)
   return pieces("unbind", size_along("unbind", x, dim), function(k) return call(C.dlr_select, x, dim, k) end)
 end)
@@ -160,6 +168,8 @@ local PAD_MODES = {
   circular = C.DLR_PAD_CIRCULAR,
 }
 
+--- Adds { left, right, top, bottom, ... } elements, from the last dimension on; negative amounts crop. The modes are
+--- "constant", "reflect", "replicate" and "circular".
 define.both("pad(input: tensor, pad: ints, mode: string?, value: number = 0)", function(x, pad, mode, value)
   local code = PAD_MODES[mode or "constant"]
   if not code then errors.raise('pad: mode must be "constant", "reflect", "replicate" or "circular", not %q', mode) end
@@ -167,19 +177,23 @@ define.both("pad(input: tensor, pad: ints, mode: string?, value: number = 0)", f
   return call(C.dlr_pad, x, amounts, count, code, value)
 end)
 
+--- A copy with the order reversed along `dims`.
 define.both("flip(input: tensor, dims: sizes)", function(x, dims)
   return call(C.dlr_flip, x, native.sizes(dims))
 end)
 
+--- Rotates along `dims`, so that what leaves at the end comes in at the start; without them, as if flat.
 define.both("roll(input: tensor, shifts: ints, dims: ints?)", function(x, shifts, dims)
   if dims and #dims ~= #shifts then errors.raise("roll: got %d shifts for %d dims", #shifts, #dims) end
   return call(C.dlr_roll, x, native.sizes(shifts), native.sizes(dims), #shifts)
 end)
 
+--- Tiles the tensor. `repeat` is a Lua keyword, so write x:tile(...), or x["repeat"](x, ...).
 Tensor["repeat"] = op("repeat(input: tensor, repeats: sizes)", function(x, repeats)
   return call(C.dlr_repeat, x, native.sizes(repeats))
 end)
 
+--- Copies of the whole, side by side. The counts are for the last dimensions.
 define.both("tile(input: tensor, dims: sizes)", function(x, counts)
   local repeats = {}
   for _ = #counts + 1, C.dlr_ndim(x) do repeats[#repeats + 1] = 1 end
@@ -187,6 +201,7 @@ define.both("tile(input: tensor, dims: sizes)", function(x, counts)
   return call(C.dlr_repeat, x, native.sizes(repeats))
 end)
 
+--- Repeats each slice along `dim`, or each element, in its place: by one count, or by a tensor of counts.
 define.both("repeat_interleave(input: tensor, repeats: value, dim: int?)", function(x, repeats, dim)
   if dim then return call(C.dlr_repeat_interleave, x, repeats, dim) end
   return call(function(ctx) return C.dlr_repeat_interleave(ctx, C.dlr_flatten(ctx, x, 0, -1), repeats, 0) end)
@@ -206,10 +221,23 @@ local function bind(names, parameters, writes)
   end
 end
 
+--- dl.tril, dl.triu: The lower or upper triangle of the last two dimensions, with zeros elsewhere. A positive
+--- `diagonal` is above the main one.
 bind("tril triu", "diagonal: int = 0")
 
 -- Indexing
 
+--- dl.index_select: The slices along `dim` that a vector of indices lists, as Python's x[rows] gives.
+--- dl.gather: Picks along `dim`: for dimension 1, y[i][j] = input[i][index[i][j]].
+--- dl.take: The elements at row-major positions, in the shape of `index`.
+--- dl.scatter: A copy in which, for dimension 1, y[i][index[i][j]] = src[i][j]. Of repeated indices the last wins.
+--- dl.scatter_add: As dl.scatter, but adds. Repeated indices are summed in their order.
+--- dl.index_copy: A copy in which slice index[k] along `dim` is slice k of `source`.
+--- dl.index_fill: A copy in which the listed slices along `dim` hold `value`.
+--- dl.masked_select: A vector of the elements where `mask` holds, as Python's x[mask] gives. It reads the mask, so in a
+--- step it runs what is pending.
+--- dl.masked_fill: A copy that has `value` where `mask` holds.
+--- dl.masked_scatter: A copy that has the leading elements of `source`, in order, where `mask` holds.
 bind("index_select gather", "dim: int, index: tensor")
 bind("take", "index: tensor")
 bind("scatter scatter_add", "dim: int, index: tensor, src: value", true)
@@ -230,9 +258,11 @@ local function scaling_source(add, invoke)
 end
 
 local INDEX_ADD = "(input: tensor, dim: int, index: tensor, source: tensor, alpha: number = 1)"
+--- dl.index_add: A copy in which alpha times slice k of `source` is added to slice index[k] along `dim`.
 define.both("index_add" .. INDEX_ADD, scaling_source(C.dlr_index_add, call))
 define.in_place("index_add_" .. INDEX_ADD, scaling_source(C.dlr_index_add_, native.run))
 
+--- The coordinates of the elements that are not 0, as int64 [count, ndim]; with `as_tuple`, a Lua list of its columns.
 define.both("nonzero(input: tensor, as_tuple: bool = false)", function(x, as_tuple)
   if not as_tuple then return call(C.dlr_nonzero, x) end
   local is_scalar = C.dlr_ndim(x) == 0
@@ -244,23 +274,28 @@ end)
 local SORT = "(input: tensor, dim: int = -1, descending: bool = false, stable: bool?)"
 local TOPK = "(input: tensor, k: int, dim: int = -1, largest: bool = true, sorted: bool?)"
 
+--- dl.sort: Two results: the values in order along `dim`, and their indices. It is always stable, and NaN is largest.
 define.both("sort" .. SORT, function(x, dim, descending)
   return call_pair(C.dlr_sort, x, dim, descending, native.FURTHER)
 end)
 
+--- dl.argsort: The int64 indices that put the values in order along `dim`. It is always stable.
 define.both("argsort" .. SORT, function(x, dim, descending)
   return call(C.dlr_argsort, x, dim, descending)
 end)
 
+--- dl.topk: Two results: the `k` largest or smallest values along `dim`, always in order, and their indices.
 define.both("topk" .. TOPK, function(x, k, dim, largest)
   return call_pair(C.dlr_topk, x, k, dim, largest, native.FURTHER)
 end)
 
+--- The middle value, or the lower of two; NaN if there is one. With `dim`, the indices are a second result.
 define.both("median(input: tensor, dim: int?, keepdim: bool = false)", function(x, dim, keepdim)
   if not dim then return call(C.dlr_median_all, x) end
   return call_pair(C.dlr_median, x, dim, keepdim, native.FURTHER)
 end)
 
+--- Running sums along `dim`. Integers give int64.
 define.both("cumsum(input: tensor, dim: int, dtype: dtype?)", function(x, dim, dtype)
   if not dtype then return call(C.dlr_cumsum, x, dim) end
   return call(function(ctx) return C.dlr_cast(ctx, C.dlr_cumsum(ctx, C.dlr_cast(ctx, x, dtype), dim), dtype) end)

@@ -22,6 +22,11 @@ local function axes(name, role, rank, list)
   return (native.sizes({ list[1], list[#list] }))
 end
 
+--- dl.max_pool1d, dl.max_pool2d: The largest value of each window. `stride` is by default the window's size. With
+--- `return_indices`, their positions are a second result.
+--- dl.avg_pool1d, dl.avg_pool2d: The mean of each window. `stride` is by default the window's size.
+--- dl.adaptive_max_pool1d, dl.adaptive_max_pool2d: Max pooling with the windows that give `output_size`.
+--- dl.adaptive_avg_pool1d, dl.adaptive_avg_pool2d: Average pooling with the windows that give `output_size`.
 for rank = 1, 2 do
   local max, avg = ("max_pool%dd"):format(rank), ("avg_pool%dd"):format(rank)
   local adaptive_max, adaptive_avg = "adaptive_" .. max, "adaptive_" .. avg
@@ -85,6 +90,8 @@ local function scale_factors(scale_factor)
   return factors, #list
 end
 
+--- Resizes [n, c, length] or [n, c, h, w], to `size` or by `scale_factor`. The modes are "nearest", "nearest-exact",
+--- "linear", "bilinear" and "area"; there is no bicubic one.
 dl.interpolate = op(
   'interpolate(input: tensor, size: ints?, scale_factor: any?, mode: string = "nearest", align_corners: bool = false)',
   function(x, size, scale_factor, name, align_corners)
@@ -109,12 +116,16 @@ local function direct(signature)
   return op(signature, function(...) return call(fn, ...) end)
 end
 
+--- dl.batch_norm: Normalises each channel of [n, c, ...] by the running statistics or, in training, by the batch's,
+--- towards which it moves the running ones in place.
 dl.batch_norm = direct(
   "batch_norm(input: tensor, running_mean: tensor?, running_var: tensor?, weight: tensor?, bias: tensor?, "
     .. "training: bool = false, momentum: number = 0.1, eps: number = 1e-5)"
 )
+--- Normalises each sample of [n, c, ...] over groups of adjacent channels, then scales and shifts each channel.
 dl.group_norm = direct("group_norm(input: tensor, num_groups: int, weight: tensor?, bias: tensor?, eps: number = 1e-5)")
 
+--- Gives mean 0 and variance 1 over the last dimensions, whose sizes are `normalized_shape`, then scales and shifts.
 dl.layer_norm = op(
   "layer_norm(input: tensor, normalized_shape: ints, weight: tensor?, bias: tensor?, eps: number = 1e-5)",
   function(x, shape, weight, bias, eps)
@@ -123,19 +134,28 @@ dl.layer_norm = op(
   end
 )
 
+--- Divides by the p-norm over `dim`, which is 1 by default, or by `eps` if that is larger.
 dl.normalize = op("normalize(input: tensor, p: number = 2, dim: ints?, eps: number = 1e-12)", function(x, p, dim, eps)
   local dims, count = native.sizes(dim or { 1 })
   return call(C.dlr_normalize, x, p, dims, count, eps)
 end)
 
+--- Turns scores into probabilities that sum to 1 along `dim`, which is required.
 define.both("softmax(input: tensor, dim: int)", function(x, dim) return call(C.dlr_softmax, x, dim) end)
+--- The logarithm of dl.softmax, without its overflow and underflow.
 define.both("log_softmax(input: tensor, dim: int)", function(x, dim) return call(C.dlr_log_softmax, x, dim) end)
 
+--- In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p). Ranks with one seed drop
+--- different elements.
 dl.dropout = direct("dropout(input: tensor, p: number = 0.5, training: bool = true)")
+--- As dl.dropout, for whole channels of [n, c, h, w] or [n, c, length].
 dl.dropout2d = direct("dropout2d(input: tensor, p: number = 0.5, training: bool = true)")
 
+--- Labels, counted from 0, as int64 [..., num_classes] with a single 1 each. By default it reads the largest label.
 dl.one_hot = direct("one_hot(input: tensor, num_classes: int = -1)")
 
+--- The rows of `weight` at the indices in `input`, counted from 0. Row `padding_idx` gets no gradient. The gradient is
+--- dense.
 dl.embedding = op("embedding(input: tensor, weight: tensor, padding_idx: int?)", function(indices, weight, padding_idx)
   return call(C.dlr_embedding, indices, weight, padding_idx and (native.sizes({ padding_idx })))
 end)
@@ -149,6 +169,8 @@ local function reduction_code(name, reduction)
   return REDUCTIONS[reduction] or errors.raise("%s: expected reduction mean, sum or none, got %q", name, reduction)
 end
 
+--- dl.mse_loss, dl.l1_loss: The squared or the absolute differences, reduced by "mean", "sum" or "none". Shapes that
+--- differ are an error, where PyTorch warns and broadcasts.
 for _, name in ipairs({ "mse_loss", "l1_loss" }) do
   local fn = C["dlr_" .. name]
   dl[name] = op(name .. '(input: tensor, target: tensor, reduction: string = "mean")', function(x, target, reduction)
@@ -156,6 +178,7 @@ for _, name in ipairs({ "mse_loss", "l1_loss" }) do
   end)
 end
 
+--- Half the squared difference up to `delta`, and linear with the slope `delta` beyond.
 dl.huber_loss = op(
   'huber_loss(input: tensor, target: tensor, reduction: string = "mean", delta: number = 1)',
   function(x, target, reduction, delta)
@@ -163,6 +186,7 @@ dl.huber_loss = op(
   end
 )
 
+--- The squared difference over 2 * beta up to `beta`, and linear with the slope 1 beyond.
 dl.smooth_l1_loss = op(
   'smooth_l1_loss(input: tensor, target: tensor, reduction: string = "mean", beta: number = 1)',
   function(x, target, reduction, beta)
@@ -172,6 +196,7 @@ dl.smooth_l1_loss = op(
 
 local WEIGHTED = "(input: tensor, target: tensor, weight: tensor?, "
 
+--- dl.binary_cross_entropy: The log loss of probabilities against targets. A value outside [0, 1] is an error.
 dl.binary_cross_entropy = op(
   "binary_cross_entropy" .. WEIGHTED .. 'reduction: string = "mean")',
   function(x, target, weight, reduction)
@@ -179,6 +204,8 @@ dl.binary_cross_entropy = op(
   end
 )
 
+--- dl.binary_cross_entropy_with_logits: The log loss of sigmoid(input), without overflow. `pos_weight` scales the term
+--- of the positive class.
 dl.binary_cross_entropy_with_logits = op(
   "binary_cross_entropy_with_logits" .. WEIGHTED .. 'reduction: string = "mean", pos_weight: tensor?)',
   function(x, target, weight, reduction, pos_weight)
@@ -187,6 +214,8 @@ dl.binary_cross_entropy_with_logits = op(
   end
 )
 
+--- dl.nll_loss: Minus the log probability in `input` [n, classes, ...] of each label, counted from 0. If all labels are
+--- ignored the mean is 0, where PyTorch gives NaN.
 dl.nll_loss = op(
   "nll_loss" .. WEIGHTED .. 'ignore_index: int = -100, reduction: string = "mean")',
   function(x, target, weight, ignore_index, reduction)
@@ -194,6 +223,8 @@ dl.nll_loss = op(
   end
 )
 
+--- dl.cross_entropy: The log loss of logits [n, classes, ...] against integer labels, counted from 0, or against
+--- probabilities. If all labels are ignored the mean is 0, where PyTorch gives NaN.
 dl.cross_entropy = op(
   "cross_entropy" .. WEIGHTED .. 'ignore_index: int = -100, reduction: string = "mean", label_smoothing: number = 0)',
   function(x, target, weight, ignore_index, reduction, label_smoothing)

@@ -35,11 +35,18 @@ local function define_product(name, other, left_dims, right_dims, multiply)
   Tensor[name] = dl[name]
 end
 
+--- The matrix product, Python's `@`: [..., m, k] times [..., k, n], whose leading dimensions broadcast. A vector counts
+--- as a row on the left and as a column on the right.
 dl.matmul = op("matmul(input: tensor, other: tensor)", function(a, b)
   return call(C.dlr_matmul, a, b)
 end)
 Tensor.matmul = dl.matmul
 
+--- dl.mm: The product of two matrices, without broadcasting.
+--- dl.mv: A matrix [m, k] times a vector [k].
+--- dl.dot: The sum of the products of two vectors' elements, as a scalar tensor.
+--- dl.bmm: The products of matrices [b, m, k] and [b, k, n] in pairs, without broadcasting.
+--- dl.outer: The matrix of all products of two vectors' elements.
 define_product("mm", "mat2", 2, 2)
 define_product("mv", "vec", 2, 1)
 define_product("dot", "tensor", 1, 1)
@@ -71,6 +78,7 @@ function dl.einsum(equation, ...)
   return (einsum(equation, listed and first or { ... }))
 end
 
+--- `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out].
 dl.linear = op("linear(input: tensor, weight: tensor, bias: tensor?)", function(x, weight, bias)
   return call(C.dlr_linear, x, weight, bias)
 end)
@@ -131,6 +139,11 @@ local function conv_options(name, axes, stride, padding, dilation, groups, outpu
   return options
 end
 
+--- dl.conv1d: Slides the filters `weight` [out, in / groups, k] along `input` [n, in, length]. `padding` may also be
+--- "same" or "valid".
+--- dl.conv2d: Slides the filters `weight` [out, in / groups, kh, kw] over `input` [n, in, h, w]. Options are a number
+--- or { height, width }, and `padding` may also be "same" or "valid". The result has PyTorch's shape and values, but
+--- its channels come last in memory.
 for axes, name in ipairs({ "conv1d", "conv2d" }) do
   local convolve = C["dlr_" .. name]
   dl[name] = op(
@@ -143,6 +156,8 @@ for axes, name in ipairs({ "conv1d", "conv2d" }) do
   )
 end
 
+--- The gradient of dl.conv2d as an op, which enlarges `input` [n, in, h, w] by the stride. `weight` is [in, out /
+--- groups, kh, kw].
 dl.conv_transpose2d = op(
   "conv_transpose2d(input: tensor, weight: tensor, bias: tensor?, stride: ints = 1, padding: ints = 0, "
     .. "output_padding: ints = 0, groups: int = 1, dilation: ints = 1)",

@@ -13,11 +13,16 @@ local MAX_LIST_ENTRIES = 1e8
 
 ---@type table<integer, string>
 local dtype_names = {}
+--- dl.float32, dl.float64, dl.float16, dl.bfloat16: A floating-point type. Types are strings: dl.float32 is "float32".
+--- dl.int8, dl.int16, dl.int32, dl.int64, dl.uint8, dl.uint16, dl.uint32: An integer type, as a string. Sums wrap.
+--- dl.uint64: A type that can be stored, moved and converted, but has no arithmetic.
+--- dl.bool: The type of masks and of comparisons' results, as a string.
 for dtype = 0, C.DLR_DTYPE_COUNT - 1 do
   local name = ffi.string(C.dlr_dtype_name(dtype))
   dtype_names[dtype], dl[name] = name, name
 end
 
+--- dl.is_tensor: Whether a value is one of dl's tensors, for which Lua's type() says "cdata".
 dl.is_tensor = native.is_tensor
 
 local Sizes = { __tostring = function(list) return "{" .. table.concat(list, ", ") .. "}" end }
@@ -34,12 +39,15 @@ local function list_of(array, count)
   return list
 end
 
+--- The sizes as a Lua list, so x:shape()[1] is x:size(0). It is a method, where PyTorch has a field.
 ---@return integer[]
 function Tensor:shape()
   local x = pointer(self, "shape")
   return list_of(C.dlr_shape(x), C.dlr_ndim(x))
 end
 
+--- Tensor.size: The extent of `dim`, counted from 0; without one, the list of all.
+--- Tensor.stride: The step in memory along `dim`, in elements; without one, the list of all.
 for name, sizes_of in pairs({ size = C.dlr_shape, stride = C.dlr_strides }) do
   Tensor[name] = op(name .. "(input: tensor, dim: int?)", function(x, dim)
     local ndim = C.dlr_ndim(x)
@@ -52,28 +60,35 @@ for name, sizes_of in pairs({ size = C.dlr_shape, stride = C.dlr_strides }) do
   end)
 end
 
+--- The number of dimensions, at most 8.
 ---@return integer
 function Tensor:dim() return C.dlr_ndim(pointer(self, "dim")) end
 
+--- The number of elements: the product of the sizes.
 ---@return integer
 function Tensor:numel()
   return tonumber(C.dlr_numel(pointer(self, "numel"))) --[[@as integer]]
 end
 
+--- The element type's name, such as "float32". It is a method, where PyTorch has a field.
 ---@return string
 function Tensor:dtype() return dtype_names[tonumber(C.dlr_dtype_of(pointer(self, "dtype")))] end
 
+--- Where the memory is. It is a method that gives a string, where PyTorch has a field.
 ---@return string device "cpu" or "cuda:N"
 function Tensor:device() return ffi.string(C.dlr_device_of(pointer(self, "device"))) end
 
+--- The bytes of one element.
 ---@return integer
 function Tensor:element_size()
   return tonumber(C.dlr_dtype_size(C.dlr_dtype_of(pointer(self, "element_size")))) --[[@as integer]]
 end
 
+--- Whether the type is float32, float64, float16 or bfloat16.
 ---@return boolean
 function Tensor:is_floating_point() return C.dlr_dtype_of(pointer(self, "is_floating_point")) <= C.DLR_BFLOAT16 end
 
+--- Whether the memory is in row-major order without gaps. The result of a convolution is not: its channels come last.
 ---@return boolean
 function Tensor:is_contiguous() return (C.dlr_is_contiguous(pointer(self, "is_contiguous"))) end
 

@@ -17,20 +17,25 @@ local function generator_state()
   return state
 end
 
+--- Restarts the one generator of all devices; its seed is 0 at first. The numbers are not those that PyTorch gives for
+--- the same seed.
 dl.manual_seed = op("manual_seed(seed: int)", function(seed)
   C.dlr_manual_seed(native.ctx, ffi.cast("int64_t", seed))
 end)
 
+--- What dl.manual_seed was last given, or 0.
 ---@return integer
 function dl.initial_seed()
   return tonumber(ffi.cast("int64_t", generator_state()[0])) --[[@as integer]]
 end
 
+--- The generator's whole state: its seed and the count of draws.
 ---@return dl.Tensor state an int64 tensor on the CPU, for dl.set_rng_state
 function dl.get_rng_state()
   return native.on("cpu", call, C.dlr_from_data, C.DLR_INT64, ffi.new("int64_t[1]", 2), 1, generator_state())
 end
 
+--- Takes the generator back to where dl.get_rng_state found it.
 dl.set_rng_state = op("set_rng_state(new_state: tensor)", function(saved)
   if C.dlr_dtype_of(saved) ~= C.DLR_INT64 or C.dlr_numel(saved) ~= 2 then
     errors.raise("set_rng_state: expected what dl.get_rng_state() gives, an int64 tensor of 2 elements")
@@ -42,6 +47,9 @@ end)
 
 -- Fills
 
+--- Tensor.uniform_: Fills with values drawn evenly from [from, to).
+--- Tensor.normal_: Fills with Gaussian values.
+--- Tensor.bernoulli_: Fills with 1 at the probability `p`, and else with 0.
 for name, parameters in pairs({
   uniform_ = "from: number = 0, to: number = 1",
   normal_ = "mean: number = 0, std: number = 1",
@@ -79,6 +87,9 @@ local function empty(size, dtype, device)
   return native.on(device, call, C.dlr_empty, dtype or C.DLR_FLOAT32, native.sizes(size))
 end
 
+--- dl.rand: Values drawn evenly from [0, 1).
+--- dl.randn: Gaussian values of mean 0 and variance 1.
+--- dl.rand_like, dl.randn_like: Draws in the shape, and by default the type and device, of `input`.
 for name, fill in pairs({ rand = C.dlr_uniform_, randn = C.dlr_normal_ }) do
   dl[name] = op(("%s(size: sizes, %s)"):format(name, OPTIONS), function(size, dtype, requires_grad, device)
     return filled(name, empty(size, dtype, device), requires_grad, fill, 0, 1)
@@ -98,7 +109,7 @@ local randint = op(
   end
 )
 
---- randint([low,] high, size)
+--- Whole numbers drawn evenly from [low, high), as int64 by default. dl.randint(high, size) starts at 0.
 ---@return dl.Tensor
 function dl.randint(...)
   local first, second = ...
@@ -106,6 +117,7 @@ function dl.randint(...)
   return randint(...)
 end
 
+--- dl.randint_like: As dl.randint, in the shape and type of `input`. A lone bound is the upper one.
 dl.randint_like = op(
   ("randint_like(input: tensor, low: int?, high: int?, %s)"):format(OPTIONS),
   function(like, low, high, dtype, requires_grad, device)
@@ -115,6 +127,7 @@ dl.randint_like = op(
   end
 )
 
+--- The numbers from 0 to n - 1, shuffled.
 dl.randperm = op("randperm(n: int, dtype: dtype?, device: device?)", function(count, dtype, device)
   local order = native.on(device, call, C.dlr_randperm, count)
   if not dtype then return order end
@@ -136,7 +149,7 @@ local normal_of_tensors = op("normal(mean: value, std: value)", function(mean, s
   return call(C.dlr_normal, mean, std)
 end)
 
---- normal(mean, std, size) for numbers, or normal(mean, std = 1) if either is a tensor.
+--- Gaussian values: of a given `size` for two numbers, or one for each element if either is a tensor.
 ---@param mean number|dl.Tensor
 ---@param std? number|dl.Tensor
 ---@return dl.Tensor
@@ -145,8 +158,11 @@ function dl.normal(mean, std, ...)
   return normal_of_size(mean, std, ...)
 end
 
+--- 1 with each element's probability, and else 0.
 define.both("bernoulli(input: tensor)", function(probabilities) return call(C.dlr_bernoulli, probabilities) end)
 
+--- Draws int64 categories, counted from 0, from a vector of weights or from each row of them. Weights need not sum to
+--- 1.
 define.both("multinomial(input: tensor, num_samples: int, replacement: bool = false)", function(...)
   return call(C.dlr_multinomial, ...)
 end)

@@ -42,6 +42,12 @@ local function weights(name, params, count, each)
   return array
 end
 
+--- dl.lstm: Runs LSTM layers over [steps, n, inputs], and gives the output, the last h and the last c. `hx` is { h, c
+--- }, and `params` lists weight_ih, weight_hh, bias_ih and bias_hh for each layer and direction. `lengths` stands in
+--- for PyTorch's packed sequences.
+--- dl.gru: As dl.lstm, for GRU layers, whose state is h alone.
+--- dl.lstm_cell: One step of an LSTM on [n, inputs], from `hx` = { h, c } or zeros. It gives the next h and c.
+--- dl.gru_cell: One step of a GRU on [n, inputs], from `hx` or zeros. It gives the next h.
 for _, name in ipairs({ "lstm", "gru" }) do
   local checked = op(name .. "(lengths: ints)", function(list) return list end)
   dl[name] = op(

@@ -1,4 +1,5 @@
--- dl.optim: optimisers and schedules for their rates. See docs/optimisers.md.
+--- dl.optim: Optimisers, and schedules for their rates. An optimiser takes a module, tensors or parameter groups, and
+--- gives a dl.optim.Optimizer. With `group = dl.world`, gradients are averaged over the ranks. See docs/optimisers.md.
 local catalogue = require("dl.nn.catalogue")
 local constructor = require("dl.optim.optimizer")
 

@@ -22,6 +22,7 @@ local has_warned = false
 ---@field prepare fun(group: table): any, string[] the options for `update`, and the slots that they use
 ---@field update fun(pointer: ffi.cdata*, grad: ffi.cdata*, state: table, step: integer, options: any, param: dl.Tensor)
 
+--- What dl.optim.SGD and the others return.
 ---@class dl.optim.Optimizer
 ---@field rule dl.optim.Rule
 ---@field defaults table<string, any>
@@ -40,12 +41,14 @@ local function check_self(self, method)
   if getmetatable(self) ~= Optimizer then errors.raise("%s: call it with a colon: optimizer:%s()", method, method) end
 end
 
+--- The options and each parameter's state, with the parameters numbered from 0 through all groups.
 ---@return table saved see dl.optim.saving
 function Optimizer:state_dict()
   check_self(self, "state_dict")
   return saving.save(self)
 end
 
+--- Takes the state and the options, the rate among them, from what state_dict() gave.
 ---@param saved table
 function Optimizer:load_state_dict(saved)
   check_self(self, "load_state_dict")
@@ -164,7 +167,7 @@ function Optimizer:set_group(group)
   replicas.broadcast(name, group, state, 0)
 end
 
---- zero_grad(set_to_none = true)
+--- zero_grad(set_to_none: bool = true) Drops its parameters' gradients, or fills them with zeros.
 ---@param ... any
 function Optimizer:zero_grad(...)
   check_self(self, "zero_grad")

@@ -56,6 +56,7 @@ local MAXIMIZE, NO_DECAY = { "maximize", false, flag }, { "weight_decay", 0, amo
 local rules = {}
 
 local sgd, sgd_slots, no_slots = new_options("dlr_sgd_options"), { "momentum_buffer" }, {}
+--- dl.optim.SGD: Steps against the gradient, with momentum if that is given.
 rules.SGD = {
   name = "SGD",
   options = { { "lr", 1e-3, amount }, { "momentum", 0, amount }, { "dampening", 0, fraction }, NO_DECAY,
@@ -103,9 +104,13 @@ local function adam_rule(name, weight_decay, decoupled)
   }
 end
 
+--- dl.optim.Adam: Divides a running mean of the gradient by the root of that of its square. Weight decay joins the
+--- gradient.
+--- dl.optim.AdamW: Adam with a weight decay that shrinks the weights directly.
 rules.Adam, rules.AdamW = adam_rule("Adam", 0, false), adam_rule("AdamW", 1e-2, true)
 
 local rmsprop = new_options("dlr_rmsprop_options")
+--- dl.optim.RMSprop: Divides the gradient by the root of a running mean of its square.
 rules.RMSprop = {
   name = "RMSprop",
   options = { { "lr", 1e-2, amount }, { "alpha", 0.99, fraction }, { "eps", 1e-8, amount }, NO_DECAY,
@@ -126,6 +131,7 @@ rules.RMSprop = {
 }
 
 local adadelta, adadelta_slots = new_options("dlr_adadelta_options"), { "square_avg", "acc_delta" }
+--- dl.optim.Adadelta: Scales the gradient by the ratio of the recent updates' size to the recent gradients'.
 rules.Adadelta = {
   name = "Adadelta",
   options = { { "lr", 1, amount }, { "rho", 0.9, fraction }, { "eps", 1e-6, amount }, NO_DECAY, MAXIMIZE },
@@ -141,6 +147,8 @@ rules.Adadelta = {
   end,
 }
 
+--- dl.optim.LARS: SGD whose step for each tensor is in proportion to that tensor's norm, for large batches. PyTorch
+--- lacks it.
 rules.LARS = {
   name = "LARS",
   options = { { "lr", 1, amount }, { "momentum", 0.9, amount }, NO_DECAY, { "nesterov", false, flag },
@@ -153,6 +161,8 @@ rules.LARS = {
 }
 
 local lamb_slots = { "exp_avg", "exp_avg_sq" }
+--- dl.optim.LAMB: Adam whose step for each tensor is in proportion to that tensor's norm, for large batches. PyTorch
+--- lacks it.
 rules.LAMB = {
   name = "LAMB",
   options = { { "lr", 1e-3, amount }, { "betas", { 0.9, 0.999 }, betas }, { "eps", 1e-6, amount }, NO_DECAY, MAXIMIZE },

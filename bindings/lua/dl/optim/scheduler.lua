@@ -6,6 +6,7 @@ local owners = require("dl.nn.state").owners
 local parts = require("dl.nn.parts")
 local saving = require("dl.optim.saving")
 
+--- What the classes of dl.optim.lr_scheduler return.
 ---@class dl.optim.Scheduler
 ---@field kind string
 ---@field optimizer dl.optim.Optimizer
@@ -55,7 +56,7 @@ function Scheduler:groups()
   return groups
 end
 
---- Moves to the next epoch, and sets each group's rate to `self:rate(current rate, group's position)`.
+--- step() Moves to the next epoch, and sets each group's rate.
 ---@param ... any
 function Scheduler:step(...)
   Scheduler.check_self(self, "step")
@@ -73,6 +74,7 @@ function Scheduler:start()
   self:step()
 end
 
+--- The learning rates as they are now.
 ---@return number[] rates of the parameter groups
 function Scheduler:get_last_lr()
   Scheduler.check_self(self, "get_last_lr")
@@ -121,7 +123,8 @@ function Scheduler:check_state(state)
   end
 end
 
---- Also restores the optimiser's rates, so the order of making and loading the two does not matter.
+--- Goes on from what state_dict() gave. It also restores the optimiser's rates, so the order of making and loading the
+--- two does not matter.
 ---@param state table<string, any>
 function Scheduler:load_state_dict(state)
   Scheduler.check_self(self, "load_state_dict")

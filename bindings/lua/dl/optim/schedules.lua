@@ -1,5 +1,6 @@
--- dl.optim.lr_scheduler. As in PyTorch, most schedules derive each rate from the last one, so that several can act on
--- one optimiser and a rate set by hand carries on.
+--- dl.optim.lr_scheduler: Schedules for the learning rate; each is a dl.optim.Scheduler. As in PyTorch, most derive
+--- each rate from the last one, so that several can act on one optimiser and a rate set by hand carries on. There is no
+--- `last_epoch` argument: resume with load_state_dict().
 local define = require("dl.optim.scheduler")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
@@ -10,6 +11,7 @@ local function check_gamma(self)
   self:check(self.gamma >= 0 and self.gamma < math.huge, "gamma", "finite and at least 0")
 end
 
+--- Multiplies the rate by `gamma` after every `step_size` steps.
 local StepLR = define("StepLR(step_size: int, gamma: number = 0.1)", "step_size gamma")
 
 function StepLR:build()
@@ -23,6 +25,7 @@ function StepLR:rate(rate)
   return self.last_epoch > 0 and self.last_epoch % self.step_size == 0 and rate * self.gamma or rate
 end
 
+--- Multiplies the rate by `gamma` at each of the listed steps.
 local MultiStepLR = define("MultiStepLR(milestones: ints, gamma: number = 0.1)", "milestones gamma")
 MultiStepLR.build = check_gamma
 
@@ -36,6 +39,7 @@ function MultiStepLR:rate(rate)
   return rate * self.gamma ^ count
 end
 
+--- Multiplies the rate by `gamma` at every step.
 local ExponentialLR = define("ExponentialLR(gamma: number)", "gamma")
 ExponentialLR.build = check_gamma
 
@@ -45,6 +49,7 @@ function ExponentialLR:rate(rate)
   return self.last_epoch > 0 and rate * self.gamma or rate
 end
 
+--- Lowers the rate to `eta_min` along half a cosine of `T_max` steps, and then raises it again.
 local CosineAnnealingLR = define("CosineAnnealingLR(T_max: int, eta_min: number = 0)", "T_max eta_min")
 
 function CosineAnnealingLR:build()
@@ -65,6 +70,7 @@ function CosineAnnealingLR:rate(rate, group)
   return lowest + ratio * (rate - lowest)
 end
 
+--- Moves a factor of the rate evenly from `start_factor`, by default 1/3, to `end_factor`; the usual warm-up.
 local LinearLR = define("LinearLR(start_factor: number?, end_factor: number = 1, total_iters: int = 5)",
   "start_factor end_factor total_iters")
 
@@ -84,6 +90,8 @@ function LinearLR:rate(rate)
   return math.max(0, rate * (1 + rise / (self.total_iters * first + (epoch - 1) * rise)))
 end
 
+--- Sets the rate to the first one times lr_lambda(epoch), where epochs count from 0. A list gives a function for each
+--- group.
 local LambdaLR = define("LambdaLR(lr_lambda: any)", "")
 
 function LambdaLR:build()
@@ -102,6 +110,7 @@ function LambdaLR:rate(_, group)
   return self.base_lrs[group] * factor
 end
 
+--- Hands over from each schedule in a list to the next at the steps in `milestones`.
 local SequentialLR = define("SequentialLR(schedulers: any, milestones: ints)", "milestones")
 
 function SequentialLR:build()
@@ -172,6 +181,7 @@ function SequentialLR:load_state_dict(state)
 end
 
 -- `best` is nil until a metric has beaten infinity, which JSON cannot hold.
+--- Multiplies the rate by `factor` once a metric has not improved for more than `patience` steps.
 local ReduceLROnPlateau = define('ReduceLROnPlateau(mode: string = "min", factor: number = 0.1, patience: int = 10, '
   .. 'threshold: number = 1e-4, threshold_mode: string = "rel", cooldown: int = 0, min_lr: any = 0, '
   .. "eps: number = 1e-8)",
@@ -200,6 +210,7 @@ function ReduceLROnPlateau:is_better(metric)
   return sign * metric > sign * bar
 end
 
+--- Notes this epoch's metric, and lowers the rate if that is due.
 ---@param metric any a number, or a tensor that holds one
 function ReduceLROnPlateau:step(metric)
   ReduceLROnPlateau.check_self(self, "step")

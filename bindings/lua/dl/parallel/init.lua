@@ -1,4 +1,4 @@
--- dl.parallel: ways to train on several ranks, beyond an optimiser's `group`. See docs/data-parallel.md.
+--- dl.parallel: Ways to train on several ranks, beyond an optimiser's `group`. See docs/data-parallel.md.
 local catalogue = require("dl.nn.catalogue")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
@@ -32,7 +32,7 @@ end
 
 local broadcast_arguments = op("broadcast_state(group: any?, src: int = 0)", function(...) return ... end)
 
---- broadcast_state(model, group = dl.world, src = 0) gives a module or tensors the values that they have on rank `src`.
+--- Gives a module or tensors the values that they have on rank `src` of `group`, which is dl.world by default.
 ---@generic T
 ---@param model T
 ---@param ... any

@@ -64,6 +64,7 @@ local function average(parameters, group)
   end
 end
 
+--- zero_grad(set_to_none: bool = true) Clears the wrapped optimiser's gradients.
 ---@param ... any
 function LocalSGD:zero_grad(...)
   check_self(self, "zero_grad")
@@ -103,6 +104,7 @@ function LocalSGD:use_mean()
   self.own = own
 end
 
+--- Gives the model back this rank's weights, after use_mean().
 function LocalSGD:use_own()
   check_self(self, "use_own")
   local parameters = parameters_of(self.optimizer)
@@ -110,7 +112,7 @@ function LocalSGD:use_own()
   self.own = nil
 end
 
---- All of it is this rank's own.
+--- The count of steps, the optimiser's state and the weights, all of them this rank's own.
 ---@return { steps: integer, optimizer: table, weights: dl.Tensor[] }
 function LocalSGD:state_dict()
   check_self(self, "state_dict")
@@ -121,7 +123,7 @@ function LocalSGD:state_dict()
   return { steps = self.steps, optimizer = self.optimizer:state_dict(), weights = weights }
 end
 
---- Nothing changes unless all of `saved` fits.
+--- Goes on from what state_dict() gave. Nothing changes unless all of `saved` fits.
 ---@param saved any
 function LocalSGD:load_state_dict(saved)
   check_self(self, "load_state_dict")
@@ -143,7 +145,8 @@ end
 local options_of = op("LocalSGD(period: int = 1, warmup_steps: int = 0, group: any?, block: any?, "
   .. "block_period: int = 1)", function(...) return { ... } end)
 
---- LocalSGD(optimizer, period = 1, warmup_steps = 0, group = dl.world, block, block_period = 1)
+--- Wraps an optimiser so that each rank steps by itself, and the ranks of `group` average their weights after every
+--- `period` steps. See docs/data-parallel.md for `warmup_steps` and `block`.
 ---@param optimizer dl.optim.Optimizer
 ---@param ... any
 ---@return dl.parallel.LocalSGD

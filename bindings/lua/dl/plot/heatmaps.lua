@@ -199,7 +199,8 @@ end
 
 local heatmaps = {}
 
---- Values beyond the limits take the end colours. NaN is grey, or magenta on the gray palette.
+--- Writes a PNG of matrices as coloured panels. Values beyond the limits take the end colours. NaN is grey, or magenta
+--- on the gray palette.
 ---@param path string ends in .png
 ---@param options dl.plot.HeatmapsOptions
 function heatmaps.several(path, options)
@@ -244,7 +245,7 @@ function heatmaps.several(path, options)
   canvas:save(path)
 end
 
---- One panel.
+--- Writes a PNG of one matrix in colour.
 ---@param path string ends in .png
 ---@param tensor dl.Tensor [rows, columns]
 ---@param options? { title?: string, min?: number, max?: number, palette?: string, label?: string, origin?: string }

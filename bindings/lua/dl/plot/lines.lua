@@ -238,7 +238,7 @@ local function draw_titles(svg, options, y_axis)
   return left + 24
 end
 
---- Points that are not finite, or not positive on a logarithmic axis, leave gaps.
+--- Writes an SVG of curves. Points that are not finite, or not positive on a logarithmic axis, leave gaps.
 ---@param path string ends in .svg
 ---@param options dl.plot.LinesOptions
 return function(path, options)

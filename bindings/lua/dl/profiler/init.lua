@@ -1,4 +1,4 @@
---- Where the time goes, by op and by layer; see docs/profiling.md.
+--- dl.profiler: Where the time goes, by op and by layer. See docs/profiling.md.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
@@ -22,6 +22,7 @@ local C, ctx = native.C, native.ctx
 ---@field flops number
 ---@field bytes number
 
+--- The figures of a profile. Printing it shows its tables.
 ---@class dl.profiler.Report
 ---@field entries dl.profiler.Entry[] in the order of their first calls
 ---@field seconds number

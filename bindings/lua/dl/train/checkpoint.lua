@@ -1,5 +1,5 @@
--- Any nesting of tables, tensors, numbers, strings and booleans as one safetensors file, written atomically. Tensors
--- are stored under their paths; the rest is JSON in the file's metadata.
+--- dl.train.checkpoint: Any nesting of tables, tensors, numbers, strings and booleans as one safetensors file. Tensors
+--- are stored under their paths; the rest is JSON in the file's metadata.
 local dl = require("dl")
 local errors = require("dl.errors")
 local json = require("dl.train.json")
@@ -75,6 +75,7 @@ local function checksum(text, tensors)
   return hash
 end
 
+--- Writes `state` atomically, with a checksum.
 ---@param path string ends in .safetensors
 ---@param state table a module, optimiser or schedule in it is stored as its state_dict
 function checkpoint.save(path, state)
@@ -119,6 +120,7 @@ function checkpoint.moved(value, device)
   return value
 end
 
+--- Reads a checkpoint into a table. A damaged file, or one of another version, is an error.
 ---@param path string
 ---@param options { device: string? }? the default device if left out
 ---@return table state

@@ -16,6 +16,7 @@ local stops = require("dl.train.stops")
 local DEFAULT_INTERVAL = 300 -- seconds
 local PLACE = "$place" -- the key of the checkpointer's own part of a checkpoint
 
+--- Saves and resumes a loop of your own, on a timer and on SIGTERM or SIGUSR1. See docs/checkpoints.md.
 ---@class dl.CheckpointerOptions
 ---@field state table what to save and restore
 ---@field run dl.Run? or else:

@@ -1,4 +1,4 @@
--- Tables of results as CSV that spreadsheets open safely.
+--- dl.train.csv: Tables of results as CSV that spreadsheets open safely.
 local json = require("dl.train.json")
 
 local csv = {}

@@ -1,4 +1,5 @@
--- What training scripts share: the loop, the run folder, checkpoints, model files and tables of results.
+--- dl.train: What training scripts share: the loop, the run folder, checkpoints, model files and tables of results. See
+--- docs/training.md.
 local loop = require("dl.train.loop")
 local model_file = require("dl.train.model_file")
 local ranks = require("dl.train.ranks")

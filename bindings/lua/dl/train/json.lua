@@ -1,4 +1,4 @@
--- JSON through lua-dkjson, with sorted keys and numbers that read back to the same bits.
+--- dl.train.json: JSON with sorted keys, and numbers that read back to the same bits.
 local dkjson = require("dkjson")
 local errors = require("dl.errors")
 
@@ -77,7 +77,7 @@ end
 ---@return table value
 function json.map(value) return setmetatable(value, Map) end
 
---- NaN and the infinities, which JSON lacks, become null.
+--- Plain data as JSON text. NaN and the infinities, which JSON lacks, become null.
 ---@param value any
 ---@param options { indent: boolean? }?
 ---@return string

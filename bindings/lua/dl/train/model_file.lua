@@ -10,6 +10,7 @@ local model_file = { NAME = "model.safetensors" }
 
 local FORMAT, VERSION = "dlrun model", 1
 
+--- Writes a safetensors file of weights under their state_dict keys, with a description as JSON in its metadata.
 ---@param path string
 ---@param weights dl.nn.Module|table<string, dl.Tensor>
 ---@param description table plain data, such as the model's name and the input's scaling
@@ -48,6 +49,7 @@ local function way_forward(folder)
   return finished and ("%s. There is a finished model in %s"):format(text, finished) or text
 end
 
+--- Reads what dl.train.save_model wrote, or another program's weights.
 ---@param path string a model file, or the folder of a run
 ---@return table<string, dl.Tensor> weights
 ---@return table? description nil for weights that another program saved

@@ -17,6 +17,7 @@ local SUMMARY, METRICS, PLOT = "summary.json", "metrics.jsonl", "loss.svg"
 local STANDARD_OUTPUTS = { SUMMARY, METRICS, PLOT, checkpoint.NAME, checkpoint.PREVIOUS, checkpoint.DAMAGED,
   model_file.NAME }
 
+--- The folder of a training run. Only rank 0 writes to it, and every write is atomic. See docs/training.md.
 ---@class dl.RunOptions
 ---@field settings table<string, any> the flags; `out` names the folder and `resume` asks to go on
 ---@field data_hash string
@@ -151,6 +152,7 @@ function Run:write(name, writer)
   if self.folder then self.folder:write(self.prefix .. name, writer) end
 end
 
+--- Writes a string as a file of the run.
 ---@param name string
 ---@param text string
 function Run:write_text(name, text)

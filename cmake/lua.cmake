@@ -15,6 +15,9 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/bindings/lua/dl ${modules}/dl SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/workloads ${modules}/workloads SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lab ${modules}/lab SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cli ${modules}/cli SYMBOLIC)
+# help() reads the headers, from where a prefix has them.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/engine/dlrun ${PROJECT_BINARY_DIR}/include/dlrun SYMBOLIC)
 
 # Both are plain Lua that runs on every version, so a copy installed for any Lua will do.
 string(REGEX REPLACE "/\\?[^;]*" "" lua_folders "$ENV{LUA_PATH}")

@@ -105,7 +105,7 @@ function Fixture:dlrun(...) return process.dlrun({ ... }, { env = { DLR_LAB = se
 --- Adds an experiment that has ended, with `count` trials of `points` metric points each. Returns its path.
 function Fixture:fill(count, points)
   local path, database = self:create({ searcher = { name = "random", max_trials = count,
-    max_length = { epochs = points } },
+    max_length = { epochs = math.max(1, points) } },
     hyperparameters = { lr = { type = "log", minval = -4, maxval = -1 },
       width = { type = "int", minval = 8, maxval = 64 },
       kind = { type = "categorical", vals = { "plain", "deep", "wide" } } } }), self.lab.database

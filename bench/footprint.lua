@@ -70,8 +70,17 @@ local out = os.tmpname()
 os.remove(out)
 local flags = { "--model_name", "okamura", "--batch_size", "128", "--lr", "0.01", "--epochs", "5", unpack(arg, 2) }
 local seconds, megabytes = spawn({ program, root .. "/scripts/train_cot.lua", "--out", out, unpack(flags) })
-spawn({ "rm", "-rf", out })
 row(("`train_cot.lua %s`"):format(table.concat(flags, " ")), "peak %.0f MB, %.1f s", megabytes, seconds)
+
+local build, retrieval, model = program:match("^(.*)/bin/[^/]*$"), out .. "/retrieval", out .. "/cot.dlr"
+spawn({ program, "export", out, model })
+spawn({ "cmake", "--build", build, "--target", "dlrun_serve" })
+spawn({ "cc", "-O2", "-static", "-s", "-Wl,--gc-sections", "-I", root .. "/engine", root .. "/examples/retrieval.c",
+  build .. "/lib/libdlrun_serve.a", "-lm", "-pthread", "-o", retrieval })
+seconds = median(31, function() return (spawn({ retrieval, model, "1" })) end)
+row("`examples/retrieval.c`, static and stripped; from its start to its exit after one answer", "%.2f MB; %.1f ms",
+  #dl.io.read_text(retrieval) / 1e6, 1000 * seconds)
+spawn({ "rm", "-rf", out })
 
 seconds, megabytes = spawn({ program, "-e", "for _ = 1, 100000 do dl.ones({ 1000, 1000 }) end" })
 row("Making and dropping a 4 MB tensor of ones 100,000 times", "peak %.0f MB, %.1f s", megabytes, seconds)

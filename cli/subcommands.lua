@@ -14,6 +14,8 @@ return {
     needs = "at least one run folder" },
   { name = "inspect", usage = "FILE...", help = "list what data or model files hold", module = "dl.inspect",
     needs = "at least one file" },
+  { name = "export", usage = "RUN FILE", help = "write a run's model, with its scaling, as .dlr or .onnx",
+    module = "workloads.export_run", needs = "a run's folder and the file to write" },
   { name = "experiment", usage = "VERB ...", help = "run and follow searches", module = "lab.cli.experiment" },
   { name = "trial", usage = "VERB ID", help = "look at one trial of a search", module = "lab.cli.trial" },
   { name = "slot", usage = "list", help = "show the lab's GPUs or cores", module = "lab.cli.slot" },

@@ -4,22 +4,23 @@ set(engine ${PROJECT_SOURCE_DIR}/engine)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
 file(GLOB sources CONFIGURE_DEPENDS ${engine}/*.c ${engine}/ops/*.c ${engine}/plan/*.c ${engine}/cpu/*.c
-     ${engine}/cpu/reference/*.c ${engine}/profile/*.c ${engine}/self_check/*.c ${PROJECT_SOURCE_DIR}/nn/*.c)
+     ${engine}/cpu/reference/*.c ${engine}/model/*.c ${engine}/profile/*.c ${engine}/self_check/*.c
+     ${PROJECT_SOURCE_DIR}/nn/*.c)
 file(GLOB vector_sources CONFIGURE_DEPENDS ${engine}/cpu/vector/*.c)
 
 # Lists the routine tables for engine/cpu/cpu.c: one for each NAME_kernels.c.
-set(tables "")
+set(routine_tables "")
 foreach(kind reference vector)
   string(TOUPPER ${kind} upper)
-  string(APPEND tables "#define DLR_${upper}_TABLES(X, path)")
+  string(APPEND routine_tables "#define DLR_${upper}_TABLES(X, path)")
   file(GLOB files CONFIGURE_DEPENDS ${engine}/cpu/${kind}/*_kernels.c)
   foreach(file ${files})
     string(REGEX REPLACE "^.*/(.*)_kernels.c$" "\\1" name ${file})
-    string(APPEND tables " X(${name}, path)")
+    string(APPEND routine_tables " X(${name}, path)")
   endforeach()
-  string(APPEND tables "\n")
+  string(APPEND routine_tables "\n")
 endforeach()
-file(GENERATE OUTPUT ${generated}/routine_tables.h CONTENT "${tables}")
+file(GENERATE OUTPUT ${generated}/routine_tables.h CONTENT "${routine_tables}")
 
 # GCC clears and copies a struct of a few hundred bytes with x86's string instructions, which are slow to start. Calling
 # libc instead takes a fifth off a small op.

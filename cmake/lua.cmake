@@ -109,6 +109,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_C_COMPILER} -DENGINE=${PROJECT_SOURCE_DIR}/engine
           -DOUTPUT=${modules}/dl_declarations.lua -P ${PROJECT_SOURCE_DIR}/cmake/declarations.cmake
   DEPENDS ${headers} ${PROJECT_SOURCE_DIR}/io/datasets.h ${PROJECT_SOURCE_DIR}/io/yaml_events.h
+          ${PROJECT_SOURCE_DIR}/engine/model/export.h
           ${PROJECT_SOURCE_DIR}/io/pytorch/values.h ${PROJECT_SOURCE_DIR}/cmake/declarations.cmake
   VERBATIM)
 add_custom_target(dlrun_declarations ALL DEPENDS ${modules}/dl_declarations.lua)

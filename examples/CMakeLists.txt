@@ -23,3 +23,17 @@ function(example name library pattern)
 endfunction()
 
 example(regression dlrun "^y = 3.000 x \\+ 2.000\n$")
+
+# The retrieval needs a model, which the program trains and exports. retrieval_small is the smallest that it can be.
+if(TARGET dlrun::program)
+  set(retrieved "step 2: mean thickness 4.7, retrieved [2-6]")
+  example(retrieval dlrun ${retrieved} cot.dlr 3)
+  add_executable(retrieval_small retrieval.c)
+  target_link_libraries(retrieval_small PRIVATE dlrun::serve)
+  add_test(NAME retrieval_small COMMAND retrieval_small cot.dlr 3)
+  add_test(NAME retrieval_model COMMAND sh -c [["$0" "${0%/*}/../share/dlrun/scripts/train_cot.lua" --device cpu \
+    --fold 0 --epochs 1 --maps none --out cot --resume && "$0" export cot cot.dlr]] $<TARGET_FILE:dlrun::program>)
+  set_tests_properties(retrieval_small PROPERTIES PASS_REGULAR_EXPRESSION ${retrieved})
+  set_tests_properties(retrieval_model PROPERTIES FIXTURES_SETUP cot)
+  set_tests_properties(retrieval retrieval_static retrieval_small PROPERTIES FIXTURES_REQUIRED cot)
+endif()

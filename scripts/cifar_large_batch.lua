@@ -81,7 +81,7 @@ local function train(settings, run)
     run = run,
   }).history
   run:save_model(model, { model = source.name, model_hash = source.hash, num_classes = images.classes,
-    scaling = images.scaling })
+    input_shape = { 3, 32, 32 }, scaling = images.scaling })
   local last, best = history[#history], 0
   for _, record in ipairs(history) do best = math.max(best, record.validation_accuracy or 0) end
   return run:finish({ test_loss = last.validation_loss, test_accuracy = last.validation_accuracy,

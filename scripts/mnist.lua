@@ -91,6 +91,7 @@ if not results then
     run = run,
   })
   run:save_model(model, { model = source.name, model_hash = source.hash, num_classes = flags.num_classes,
+    input_shape = flags.data and { 1, all.data:size(2), all.data:size(3) } or { 1, 28, 28 },
     scaling = { divisor = 255 } })
   local means = dl.train.evaluate(test, { model = model, loss = loss, metrics = { "accuracy" },
     batch_size = flags.batch_size })

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Tools that Debian lacks, in environments of their own under the cache folder: from conda-forge if micromamba, mamba
-# or conda is here, else from PyPI. Needs common.sh and packages.sh.
+# or conda is here, or from PyPI. Needs common.sh and packages.sh.
 
 cache=${DLR_CACHE:-${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/dlrun}
 
@@ -17,29 +17,30 @@ make_conda_environment() {
 make_python_environment() {
   local prefix=$1
   shift
+  (($# > 0)) || return 1
   if ! python3 -c 'import ensurepip, venv' 2>/dev/null; then
     can_install && apt_install python3 python3-venv || return 1
   fi
   say "installing from PyPI into $prefix: $*"
-  logged "$prefix.log" python3 -m venv "$prefix" && logged "$prefix.log" "$prefix/bin/python" -m pip install "$@"
+  logged "$prefix.log" python3 -m venv "$prefix" &&
+    logged "$prefix.log" "$prefix/bin/python" -m pip install --no-compile --only-binary :all: "$@"
 }
 
-# make_environment PREFIX CONDA_PACKAGES PYPI_PACKAGES
+# make_environment PREFIX CONDA_PACKAGES PYPI_PACKAGES [SOURCES]: from the first source that works.
 make_environment() {
-  local prefix=$1 wanted="$2|$3" conda pypi
+  local prefix=$1 wanted="$2|$3" source packages
   [[ -f $prefix/.made && $(<"$prefix/.made") == "$wanted" ]] && return
   [[ ${DLR_INSTALL:-1} != 0 ]] || return 1
-  read -ra conda <<<"$2"
-  read -ra pypi <<<"$3"
-  rm -rf "$prefix"
-  if ! make_conda_environment "$prefix" "${conda[@]}"; then
+  for source in ${4:-conda python}; do
+    if [[ $source == conda ]]; then read -ra packages <<<"$2"; else read -ra packages <<<"$3"; fi
     rm -rf "$prefix"
-    [[ -n $3 ]] && make_python_environment "$prefix" "${pypi[@]}" || return 1
-  fi
-  echo "$wanted" >"$prefix/.made"
+    "make_${source}_environment" "$prefix" "${packages[@]}" && echo "$wanted" >"$prefix/.made" && return
+  done
+  return 1
 }
 
-# environment NAME CONDA_PACKAGES [PYPI_PACKAGES]: prints the bin folder of an environment that has them.
+# environment NAME CONDA_PACKAGES [PYPI_PACKAGES [SOURCES]]: prints the bin folder of an environment that has them.
+# SOURCES is "conda python", or the reverse to try PyPI first.
 environment() {
-  with_lock "$cache" make_environment "$cache/$1" "$2" "${3:-}" </dev/null >&2 && echo "$cache/$1/bin"
+  with_lock "$cache" make_environment "$cache/$1" "$2" "${3:-}" "${4:-}" </dev/null >&2 && echo "$cache/$1/bin"
 }

@@ -36,6 +36,7 @@ check_names() {
   local archive shared names
   for archive in "$prefix"/lib/*.a; do
     shared=${archive%.a}.so
+    shared=${shared/%_serve.so/.so} # which is libdlrun's objects
     readelf --dynamic "$shared" | grep -q "SONAME.*\[${shared##*/}\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }
     names=$(nm -A --extern-only --defined-only "$archive" && nm -A --dynamic --defined-only "$shared") || return 1
     ! grep -vE ' (dlr_|_(init|fini|end|edata|_bss_start)$)' <<<"$names" || return 1
@@ -75,7 +76,7 @@ examples_by_pkg_config() {
   local source name library
   for source in examples/*.c; do
     name=$(basename "$source" .c)
-    library=$(sed -n "s/^example($name \([a-z]*\).*/\1/p" examples/CMakeLists.txt)
+    library=$(sed -n "s/^ *example($name \([a-z]*\).*/\1/p" examples/CMakeLists.txt)
     [[ -n $library ]] || { echo "examples/CMakeLists.txt does not build $source" && return 1; }
     [[ $library == dlrun ]] || library=dlrun-$library
     link_by_pkg_config "${CC:-cc}" "$scratch/examples/$name" "$source" "$library" || return 1

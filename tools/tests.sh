@@ -119,11 +119,13 @@ install_cluster_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
-# Some specs exchange files with NumPy, h5py, safetensors and PyYAML, and skip without $DLR_PYTHON.
+# Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than
+# conda-forge's builds, which serve where the system's Python is too old for tomllib.
 find_peer_python() {
-  local folder
+  local folder peers="numpy h5py safetensors pyyaml onnx onnxruntime" sources="python conda"
   [[ -z ${DLR_PYTHON:-} ]] || return 0
-  if folder=$(environment python-formats "python numpy h5py safetensors pyyaml" "numpy h5py safetensors pyyaml"); then
+  python3 -c 'import tomllib' 2>/dev/null || sources="conda python"
+  if folder=$(environment python-peers "python $peers" "$peers" "$sources"); then
     export DLR_PYTHON=$folder/python
   else
     unavailable "lua: Python peers" "needs micromamba, conda or Python's venv"

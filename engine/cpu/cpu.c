@@ -18,13 +18,18 @@
 static bool always(void) { return true; }
 
 TABLES(DLR_REFERENCE_TABLES, reference);
+#ifndef DLR_AVX2_ALONE /* see cmake/serve.cmake */
 TABLES(PATH_TABLES, portable);
+#endif
 
-#ifdef DLR_X86_PATHS
+#if defined(DLR_X86_PATHS) || defined(DLR_AVX2_ALONE)
 TABLES(PATH_TABLES, avx2);
-TABLES(PATH_TABLES, avx512);
 
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#endif
+
+#ifdef DLR_X86_PATHS
+TABLES(PATH_TABLES, avx512);
 
 static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
@@ -41,7 +46,12 @@ static const struct {
 #ifdef DLR_X86_PATHS
     {"avx512", has_avx512, avx512_tables}, {"avx2", has_avx2, avx2_tables},
 #endif
-    {"portable", always, portable_tables}, {"reference", always, NULL},
+#ifdef DLR_AVX2_ALONE
+    {"avx2", has_avx2, avx2_tables},
+#else
+    {"portable", always, portable_tables},
+#endif
+    {"reference", always, NULL},
 #ifdef DLR_EMULATE_AVX512
     {"avx512", always, avx512_tables},
 #endif

@@ -29,6 +29,7 @@ extern "C" {
 #include "dlrun/indexing.h"
 #include "dlrun/io.h"
 #include "dlrun/math.h"
+#include "dlrun/model.h"
 #include "dlrun/nn.h"
 #include "dlrun/optim.h"
 #include "dlrun/parallel.h"

@@ -26,7 +26,7 @@ compile=("${CLANG:-clang}" -std=c11 -D_GNU_SOURCE -O1 -g -fno-sanitize-recover=a
 mkdir -p "$out/objects"
 
 objects=()
-for source in io/*.c io/*/*.c spec/fuzz/without_hdf5.c; do
+for source in io/*.c io/*/*.c engine/model/*.c spec/fuzz/without_hdf5.c; do
   [[ $source == io/hdf5* ]] && continue
   object=$out/objects/${source//\//_}.o
   if [[ ! -e $object || -n $(find "$source" io engine \( -path "$source" -o -name '*.h' \) -newer "$object") ]]; then
@@ -54,6 +54,10 @@ for name in "${harnesses[@]}"; do
   done
   if [[ $name == image ]]; then cp spec/datasets/fixtures/*.{png,jpg} "$corpus"; fi
   if [[ $name == pytorch ]]; then cp spec/interchange/fixtures/*.pt "$corpus"; fi
+  if [[ $name == model ]]; then
+    cp spec/export/fixtures/*.dlr "$corpus"
+    build/bin/dlrun --device cpu spec/fuzz/model_seeds.lua "$corpus"
+  fi
   TIMEFORMAT="$name: ran for %0R s, with %1U s of user and %1S s of system time"
   result=0
   time fuzz "$name" "$corpus" >"$out/$name.log" 2>&1 || result=$?

@@ -16,5 +16,5 @@ return {
   test = report.test,
   conclude = report.conclude,
   export = require("workloads.cot.export"),
-  predict = require("workloads.cot.predict"),
+  predict = require("workloads.cot.predict").run,
 }

@@ -51,9 +51,11 @@ local function described_model(description, path, choice)
   return make()
 end
 
----@param flags table<string, any>
+local predict = {}
+
+---@param flags { predict: string, model: string? }
 ---@return cot.Retriever
-local function load_retriever(flags)
+function predict.load(flags)
   local weights, description, path = dl.train.load_model(flags.predict)
   if description then
     local model = described_model(description, path, flags.model)
@@ -99,9 +101,9 @@ end
 
 ---@param flags table<string, any>
 ---@param list cot.Scene[]
-return function(flags, list)
+function predict.run(flags, list)
   if dl.world.size > 1 then dl.printf("Note: rank 0 retrieves all scenes; --predict gains nothing from more ranks") end
-  local retriever = load_retriever(flags)
+  local retriever = predict.load(flags)
   warn_of_far_inputs(list, retriever.scaling)
   flags.out = dl.train.predictions_folder(flags.out)
   local run = dl.train.open_run({ settings = flags, data_hash = scenes.hash(list), outputs = report.OUTPUTS })
@@ -111,3 +113,5 @@ return function(flags, list)
   run:close()
   dl.printf("Retrieved %d scene%s into %s", #list, #list == 1 and "" or "s", run.path)
 end
+
+return predict

@@ -113,6 +113,17 @@ function Retriever:rebuild(scene, answers, corners)
   end)
 end
 
+--- What dl.export takes: reflectances [n, 2, 10, 10], as a scene has them, give the thickness [n, 1, size, size].
+---@return function model
+---@return dl.Tensor example
+---@return table options
+function Retriever:exportable()
+  local mean, std = dl.tensor(self.scaling.mean):view({ 2, 1, 1 }), dl.tensor(self.scaling.std):view({ 2, 1, 1 })
+  return function(reflectance) return patches.from_log(self:patches((reflectance - mean) / std)) end,
+    dl.linspace(0, 0.6, 2 * patches.SIZE ^ 2):view({ 1, 2, patches.SIZE, patches.SIZE }),
+    { input_names = { "reflectance" }, output_names = { "thickness" }, metadata = { channels = "visible,infrared" } }
+end
+
 --- What model.safetensors must say for `--predict` to rebuild this retriever.
 ---@param source dl.ModelSource
 ---@return table

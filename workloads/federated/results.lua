@@ -162,8 +162,9 @@ function Results:finish(server)
   return self.run:lead(function()
     self:write_tables(history)
     self:plot(history)
-    self.run:save_model(task.model, { model = task.model_source.name, model_hash = task.model_source.hash,
-      num_classes = task.classes, input_shape = task.data.shape, scaling = task.data.scaling,
+    self.run:save_model(task.model, { workload = "federated", model = task.model_source.name,
+      model_hash = task.model_source.hash, num_classes = task.classes, input_shape = task.data.shape,
+      scaling = task.data.scaling,
       num_layers = task.model_source.name == "wideresnet" and task.experiment.trainer.num_layers or nil })
     return self.run:finish({ algorithm = task.algorithm.name, rounds = #history, test_loss = last.validation_loss,
       test_accuracy = last.accuracy })

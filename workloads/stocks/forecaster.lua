@@ -32,6 +32,14 @@ function Forecaster.last_closes(data, list)
   return data.rows:select(1, 0):index_select(0, on_host(list.starts, "int64") + (data.form.window - 1))
 end
 
+--- Changes the prices in the windows `x` to their rise over each window's last close.
+---@param x dl.Tensor [n, window, features]
+---@param form stocks.Form
+local function make_relative(x, form)
+  local prices = form.features[#form.features] == "volume" and #form.features - 1 or #form.features
+  x:narrow(2, 0, prices):div_(x:narrow(1, -1, 1):narrow(2, 0, 1):clone()):sub_(1)
+end
+
 --- Calls `action` on the windows' unscaled inputs [count, window, features], a block at a time.
 ---@param data stocks.Data
 ---@param list stocks.Windows
@@ -39,13 +47,12 @@ end
 local function each_block(data, list, action)
   local form, starts = data.form, on_host(list.starts, "int64")
   local bars, features = dl.arange(form.window, { device = "cpu" }), #form.features
-  local prices = form.features[features] == "volume" and features - 1 or features
   for first = 0, #list.starts - 1, WINDOWS_AT_ONCE do
     dl.scope(function()
       local count = math.min(WINDOWS_AT_ONCE, #list.starts - first)
       local rows = (starts:narrow(0, first, count):unsqueeze(1) + bars):flatten()
       local x = data.rows:index_select(0, rows):view({ count, form.window, features })
-      if form.relative then x:narrow(2, 0, prices):div_(x:narrow(1, -1, 1):narrow(2, 0, 1):clone()):sub_(1) end
+      if form.relative then make_relative(x, form) end
       action(x, first, count)
     end)
   end
@@ -157,6 +164,25 @@ function Forecaster:prices(data, list)
   end)
   answers = answers * self.scaling.target_range + self.scaling.target_low
   return self.form.relative and (answers + 1) * Forecaster.last_closes(data, list) or answers
+end
+
+--- What dl.export takes: windows of bars [n, window, features], as a file has them, give the forecast closes [n].
+---@return function model
+---@return dl.Tensor example
+---@return table options
+function Forecaster:exportable()
+  local form, scaling, float64 = self.form, self.scaling, { dtype = "float64" }
+  local low, range = dl.tensor(scaling.low, float64), dl.tensor(scaling.range, float64)
+  local function forecast(bars)
+    local x = form.relative and bars:clone() or bars
+    if form.relative then make_relative(x, form) end
+    local answers = self.model(((x - low) / range):float()):select(1, 0):double()
+    answers = answers * scaling.target_range + scaling.target_low
+    return form.relative and (answers + 1) * bars:select(1, -1):select(1, 0) or answers
+  end
+  return forecast, (low + range / 2 + (form.relative and 1 or 0)):unsqueeze(0), { input_names = { "bars" },
+    output_names = { "close" },
+    metadata = { features = table.concat(form.features, ","), horizon = tostring(form.horizon) } }
 end
 
 --- What model.safetensors must say for `--predict` to rebuild this forecaster.

@@ -13,5 +13,5 @@ return {
   warn_of_far_prices = report.warn_of_far_prices,
   test = report.test,
   forecast = report.forecast,
-  predict = require("workloads.stocks.predict"),
+  predict = require("workloads.stocks.predict").run,
 }

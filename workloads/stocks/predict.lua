@@ -24,10 +24,13 @@ local function is_whole(description)
   return ok and whole
 end
 
+local predict = {}
+
 --- Code is never taken from a model file, so the user names their own model again.
----@param flags table<string, any>
----@return stocks.Forecaster, stocks.Data
-local function load_ours(flags)
+---@param flags { predict: string, model: string? }
+---@return stocks.Forecaster
+---@return table description
+function predict.load(flags)
   local weights, description, path = dl.train.load_model(flags.predict)
   description = description or {}
   if description.workload ~= "stocks" then errors.raise("%s is not a model of share prices", path) end
@@ -41,12 +44,19 @@ local function load_ours(flags)
   end
   local model = make({ features = #description.form.features })
   model:load_state_dict(weights)
+  return Forecaster.new(model, description.form, description.scaling), description
+end
+
+---@param flags table<string, any>
+---@return stocks.Forecaster, stocks.Data
+local function load_ours(flags)
+  local forecaster, description = predict.load(flags)
   local data = sources.read(flags, description.form)
   if data.interval and description.interval and data.interval ~= description.interval then
     dl.train.warn("these bars are %s apart, and the model learnt from bars %s apart", times.duration(data.interval),
       times.duration(description.interval))
   end
-  return Forecaster.new(model, description.form, description.scaling), data
+  return forecaster, data
 end
 
 ---@param flags table<string, any>
@@ -60,7 +70,7 @@ local function load_original(flags)
 end
 
 ---@param flags table<string, any>
-return function(flags)
+function predict.run(flags)
   local is_keras = dl.io.kind(flags.predict) == "file" and flags.predict:lower():find("%.h5$")
   local forecaster, data = (is_keras and load_original or load_ours)(flags)
   if #data.windows.starts + #data.latest.starts == 0 then
@@ -75,3 +85,5 @@ return function(flags)
   run:finish(results)
   dl.printf("Results are in %s", run.path)
 end
+
+return predict

@@ -1,6 +1,7 @@
 --- `dlrun inspect FILE...`: what tensor files hold.
 local dl = require("dl")
 local errors = require("dl.errors")
+local native = require("dl.native")
 local printable = require("dl.printable")
 local tensor_files = require("dl.io.tensor_files")
 
@@ -104,6 +105,14 @@ local function add_metadata(metadata, lines)
   end
 end
 
+---@param shape integer[]
+---@return number
+local function count_of(shape)
+  local count = 1
+  for _, size in ipairs(shape) do count = count * size end
+  return count
+end
+
 --- Whether a checkpoint is small enough to be read whole, which reads each storage once.
 ---@param path string
 ---@param entries dl.io.Entry[]
@@ -112,17 +121,49 @@ local function is_modest(path, entries)
   local file, elements = assert(io.open(path, "rb")), 0
   local bytes = file:seek("end")
   file:close()
-  for _, entry in ipairs(entries) do
-    local count = 1
-    for _, size in ipairs(entry.shape or {}) do count = count * size end
-    elements = elements + count
-  end
+  for _, entry in ipairs(entries) do elements = elements + count_of(entry.shape or {}) end
   return bytes <= MAX_CHECKPOINT_BYTES and elements <= math.min(MAX_CHECKPOINT_ELEMENTS, MAX_SUMMARY_ELEMENTS + bytes)
+end
+
+---@param path string
+---@return boolean
+local function is_exported(path)
+  local magic = require("dl.export.file").MAGIC
+  local file = native.io().dlr_path_kind_of(path) == native.C.DLR_PATH_FILE and io.open(path, "rb")
+  if not file then return false end
+  local start = file:read(#magic)
+  file:close()
+  return start == magic
+end
+
+--- A model that dl.export wrote.
+---@param path string
+---@return string
+local function report_exported(path)
+  local model, describe_entry = dl.export.load(path), require("dl.export.loaded").describe
+  local lines, elements, width, uses, ops = { "" }, 0, 0, {}, {}
+  for _, weight in ipairs(model.weights) do
+    elements, width = elements + count_of(weight.shape), math.max(width, math.min(#weight.name, 60))
+  end
+  lines[1] = ("%s: exported model, %s, %s, %s"):format(path, counted(#model.ops, "op", "ops"),
+    counted(#model.weights, "weight", "weights"), counted(elements, "value", "values"))
+  for _, kind in ipairs({ "inputs", "outputs", "weights" }) do
+    if model[kind][1] then lines[#lines + 1] = ("  %s:"):format(kind) end
+    for _, entry in ipairs(model[kind]) do
+      lines[#lines + 1] = ("    %s%s  %s"):format(entry.name, (" "):rep(width - #entry.name), describe_entry(entry))
+    end
+  end
+  for _, name in ipairs(model.ops) do uses[name] = (uses[name] or 0) + 1 end
+  for index, name in ipairs(errors.names_in(uses)) do ops[index] = ("%d %s"):format(uses[name], name) end
+  if ops[1] then lines[#lines + 1] = "  ops: " .. table.concat(ops, ", ") end
+  add_metadata(model.metadata, lines)
+  return table.concat(lines, "\n")
 end
 
 ---@param path string
 ---@return string report, boolean sound
 local function report(path)
+  if is_exported(path) then return report_exported(path), true end
   local rows, name_width, kind_width, elements, sound = {}, 0, 0, 0, true
   local entries, format, metadata = dl.io.list(path), dl.io.format(path), dl.io.metadata(path)
   -- One column of a CSV file costs as much as all.

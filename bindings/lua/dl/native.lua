@@ -200,11 +200,24 @@ function native.number(value)
   return tensor
 end
 
+---@type (fun(action: any): function)?
+local tracer
+
+--- For dl.export: until it is set to nil, `new` gives the function to call in place of each C function.
+---@param new (fun(action: any): function)?
+function native.set_tracer(new) tracer = new end
+
+--- What to call in place of a C function that is called by hand, and that reads values.
+---@param action any
+---@return any
+function native.traced(action) return tracer and tracer(action) or action end
+
 --- Calls a C function that takes the context first and returns a tensor.
 ---@param action any
 ---@param ... any
 ---@return any
 function native.call(action, ...)
+  if tracer then action = tracer(action) end
   local tensor = action(ctx, ...)
   if tensor == nil and native.made_room(...) then tensor = action(ctx, ...) end
   return result(tensor)
@@ -221,6 +234,7 @@ native.FURTHER = second
 ---@param ... any
 ---@return any, any, any
 function native.call_pair(action, ...)
+  if tracer then action = tracer(action) end
   second[0], second[1] = nil, nil
   local tensor = action(ctx, ...)
   if tensor == nil and native.made_room(...) then tensor = action(ctx, ...) end
@@ -235,6 +249,7 @@ end
 ---@param action any
 ---@param ... any
 function native.run(action, ...)
+  if tracer then action = tracer(action) end
   action(ctx, ...)
   if C.dlr_error_status(ctx) ~= OK then
     if native.made_room(...) then action(ctx, ...) end

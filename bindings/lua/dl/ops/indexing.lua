@@ -204,7 +204,7 @@ end)
 --- Repeats each slice along `dim`, or each element, in its place: by one count, or by a tensor of counts.
 define.both("repeat_interleave(input: tensor, repeats: value, dim: int?)", function(x, repeats, dim)
   if dim then return call(C.dlr_repeat_interleave, x, repeats, dim) end
-  return call(function(ctx) return C.dlr_repeat_interleave(ctx, C.dlr_flatten(ctx, x, 0, -1), repeats, 0) end)
+  return call(C.dlr_repeat_interleave, native.pointer(call(C.dlr_flatten, x, 0, -1)), repeats, 0)
 end)
 
 --- Binds C functions whose arguments are those of the signature.
@@ -253,7 +253,7 @@ bind("masked_scatter", "mask: tensor, source: tensor", true)
 local function scaling_source(add, invoke)
   return function(x, dim, index, source, alpha)
     if alpha == 1 then return invoke(add, x, dim, index, source) end
-    return invoke(function(ctx) return add(ctx, x, dim, index, C.dlr_mul(ctx, source, C.dlr_number(ctx, alpha))) end)
+    return invoke(add, x, dim, index, native.pointer(call(C.dlr_mul, source, native.number(alpha))))
   end
 end
 
@@ -265,8 +265,7 @@ define.in_place("index_add_" .. INDEX_ADD, scaling_source(C.dlr_index_add_, nati
 --- The coordinates of the elements that are not 0, as int64 [count, ndim]; with `as_tuple`, a Lua list of its columns.
 define.both("nonzero(input: tensor, as_tuple: bool = false)", function(x, as_tuple)
   if not as_tuple then return call(C.dlr_nonzero, x) end
-  local is_scalar = C.dlr_ndim(x) == 0
-  return call(function(ctx) return C.dlr_nonzero(ctx, is_scalar and C.dlr_unsqueeze(ctx, x, 0) or x) end):unbind(1)
+  return call(C.dlr_nonzero, C.dlr_ndim(x) == 0 and native.pointer(call(C.dlr_unsqueeze, x, 0)) or x):unbind(1)
 end)
 
 -- Order. Sorting is always stable and topk always sorted, which satisfies either value of those options.
@@ -298,5 +297,6 @@ end)
 --- Running sums along `dim`. Integers give int64.
 define.both("cumsum(input: tensor, dim: int, dtype: dtype?)", function(x, dim, dtype)
   if not dtype then return call(C.dlr_cumsum, x, dim) end
-  return call(function(ctx) return C.dlr_cast(ctx, C.dlr_cumsum(ctx, C.dlr_cast(ctx, x, dtype), dim), dtype) end)
+  local sums = call(C.dlr_cumsum, native.pointer(call(C.dlr_cast, x, dtype)), dim)
+  return call(C.dlr_cast, native.pointer(sums), dtype)
 end)

@@ -98,7 +98,7 @@ dl.numel, dl.is_floating_point = Tensor.numel, Tensor.is_floating_point
 ---@return any
 function Tensor:item()
   local x = pointer(self, "item")
-  local value = C.dlr_item(ctx, x)
+  local value = native.traced(C.dlr_item)(ctx, x)
   if value ~= value and native.made_room(x) then value = C.dlr_item(ctx, x) end
   if C.dlr_error_status(ctx) ~= C.DLR_OK then native.raise_pending() end
   if C.dlr_dtype_of(x) == C.DLR_BOOL then return value ~= 0 end

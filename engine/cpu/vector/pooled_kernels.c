@@ -142,7 +142,7 @@ static bool is_dense_and_last(const dlr_view *view) {
  * unaligned; the other way must also spread the gradient. */
 static bool pays(const problem *p) {
     const int64_t *filter = p->weight->shape;
-    double load = p->channels % DLR_LANES == 0 || DLR_LANES == 4 ? 0.65 : DLR_LANES == 8 ? 0.8 : 1.1;
+    double load = p->channels % DLR_LANES == 0 || DLR_LANES == 4 ? 0.65 : 0.8;
     double vectors = (double)(p->rows * p->vectors);
     double own = vectors * (load + 2 / (double)p->block) + 2 * (double)tile_count(p) +
                  (double)p->image.size / DLR_LANES * 3 / (double)(p->windows * p->columns);
@@ -156,6 +156,8 @@ static bool accepts(const dlr_instr *instr) {
     const dlr_view *x = for_weight ? instr->in[0] : instr->out[0], *values = instr->in[for_weight];
     if (x->dtype != DLR_FLOAT32 || instr->attr[DLR_CONV_GROUPS] != 1) return false;
     if (dlr_view_numel(x) == 0 || dlr_view_numel(values) == 0) return false;
+    /* Nearly every load would cross a cache line; cpu.c lists a narrower routine next. */
+    if (DLR_LANES == 16 && x->shape[1] % DLR_LANES) return false;
     if (!is_dense_and_last(values) || !is_dense_and_last(instr->in[2]) || (!for_weight && !has_dense_rows(x)))
         return false;
     /* Bounded here, so that no size below overflows. */

@@ -37,6 +37,7 @@ static bool has_adjacent_channels(const dlr_view *view) { return !view || view->
 
 static bool accepts(const dlr_instr *instr) {
     pooling p = operands_of(instr);
+    if (DLR_LANES == 16 && p.source->shape[1] <= 8) return false; /* cpu.c lists a narrower routine next */
     return p.source->dtype == DLR_FLOAT32 && p.result->dtype == DLR_FLOAT32 && has_adjacent_channels(p.source) &&
            has_adjacent_channels(p.result) && has_adjacent_channels(p.positions);
 }

@@ -92,8 +92,9 @@ double dlr_samplewise_cycles(const dlr_product *product, bool gradient) {
     double each = columns == 1 ? 0.7 : 0.54, copy = 0.3 * DLR_LANES + 0.5;
     double products = (gradient ? targets * terms : dlr_mean_terms(product) * targets) * each;
     double ends = gradient ? 4 * terms + targets : 2 * targets;
-    return (double)dlr_group_count(product) * (double)dlr_ceil_div(product->images, DLR_LANES) *
-           ((double)columns * (products + ends + targets * copy) + (double)channels * sources * copy + 1000);
+    double block = (double)columns * (products + ends + targets * copy) + (double)channels * sources * copy + 1000;
+    double weight = 3 * terms * (double)columns; /* it is copied a value at a time */
+    return (double)dlr_group_count(product) * ((double)dlr_ceil_div(product->images, DLR_LANES) * block + weight);
 }
 
 /* ---- Transposing ---- */

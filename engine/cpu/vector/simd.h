@@ -125,7 +125,13 @@ DLR_INLINE float v_sum(vfloat value) {
 
 /* Writes the sums of four vectors, for less than four times the cost of one. */
 DLR_INLINE void v_four_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
-#ifdef DLR_NATIVE_AVX2
+#if defined(DLR_NATIVE_AVX512)
+    vfloat ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+    vfloat cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
+    vfloat all = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xee);
+    __m256 half = _mm512_castps512_ps256(all) + _mm512_extractf32x8_ps(all, 1);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
+#elif defined(DLR_NATIVE_AVX2)
     vfloat ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
     vfloat cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
     vfloat all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xee);

@@ -32,8 +32,9 @@ static bool has_the_form(const dlr_instr *instr) {
 
 /* ---- Costs, in cycles ---- */
 
-/* A vector's multiply-add; the portable path has two instructions for it. */
-#define PRODUCT_COST (DLR_LANES == 4 ? 0.7 : 0.55)
+/* A vector's multiply-add; the portable path has two instructions for it, and some processors take one of 16 lanes in
+ * two halves. */
+#define PRODUCT_COST (DLR_LANES == 4 ? 0.7 : DLR_LANES == 8 ? 0.55 : 0.8)
 
 /* The direct routines skip the padding. */
 static double direct_cost(const dlr_instr *instr) {

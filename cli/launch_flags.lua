@@ -91,13 +91,14 @@ local flags = {
   {
     names = { "--nproc-per-node" },
     value = "N",
+    choices = { "auto", "cpu", "gpu" },
     help = "ranks on each node: a number, gpu, cpu or auto",
     store = store_per_node,
   },
   { names = { "--nnodes" }, value = "N", help = "nodes to use (default: all that were given)", store = store_nodes },
   { names = { "--standalone" }, switch = "standalone", help = "use this node only" },
   { names = { "-H", "--hosts" }, value = "LIST", help = "HOST:SLOTS,... to reach with mpirun", store = hosts("parse") },
-  { names = { "--hostfile" }, value = "F", help = "the same, from a file", store = hosts("read") },
+  { names = { "--hostfile" }, value = "FILE", help = "the same, from a file", store = hosts("read") },
   { names = { "-x" }, value = "NAME[=VALUE]", help = "give all ranks this environment variable", store = store_export },
   {
     names = { "--timeout" },
@@ -118,7 +119,7 @@ local flags = {
 
   { names = { "-n", "--np" }, value = "N", store = count("ranks", 1) },
   { names = { "--host" }, value = "LIST", store = hosts("parse") },
-  { names = { "-hostfile", "--machinefile" }, value = "F", store = hosts("read") },
+  { names = { "-hostfile", "--machinefile" }, value = "FILE", store = hosts("read") },
   { names = { "--no-python" }, switch = "is_program" },
   { names = { "-t", "--tee" }, value = "N", store = function(launch, value) launch.tag_output = value ~= "0" end },
 }

@@ -116,6 +116,7 @@ local commands = {
   end,
   repl = run_repl,
   subcommand = function(request) return require(assert(request.subcommand).module)(request.arguments, host) end,
+  complete = function(request) require("cli.complete")(request.arguments, host) end,
   help = function() io.write(options.help()) end,
   version = function() print("dlrun " .. require("dl_build").version) end,
   check_build = function() return require("cli.check_build")(host) end,

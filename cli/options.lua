@@ -2,7 +2,7 @@
 local options = {}
 
 ---@class cli.Request
----@field command "script"|"code"|"repl"|"subcommand"|"help"|"version"|"check_build"
+---@field command "script"|"code"|"repl"|"subcommand"|"help"|"version"|"check_build"|"complete"
 ---@field script string?
 ---@field subcommand cli.Subcommand?
 ---@field code string[] the pieces given with -e
@@ -21,6 +21,7 @@ local options = {}
 ---@field names string[]
 ---@field help string?
 ---@field value string? what its value is called, if it takes one
+---@field choices string[]? values that completion offers
 ---@field command string? the command that it selects
 ---@field switch string? the field of the request that it turns on
 ---@field store (fun(request: any, value: string): string?)? returns what is wrong with the value
@@ -39,6 +40,7 @@ local FLAGS = {
   {
     names = { "--device" },
     value = "D",
+    choices = { "auto", "cpu", "cuda" },
     help = "the default device: auto (a GPU if there is one), cpu, cuda or cuda:N",
     store = function(request, value)
       if value ~= "auto" and value ~= "cpu" and value ~= "cuda" and not value:find("^cuda:%d%d?%d?%d?%d?%d?$") then
@@ -50,6 +52,7 @@ local FLAGS = {
   {
     names = { "--precision" },
     value = "P",
+    choices = { "float32", "tf32", "bfloat16" },
     help = "of products and convolutions: float32, tf32 or bfloat16",
     store = function(request, value)
       if value ~= "float32" and value ~= "tf32" and value ~= "bfloat16" then
@@ -87,28 +90,44 @@ local FLAGS = {
   { names = { "-h", "--help" }, command = "help", help = "show this text" },
 }
 
-local USAGE = [[
-Usage: dlrun [OPTIONS] SCRIPT.lua [ARGS]   run a script (- reads it from standard input)
-       dlrun [OPTIONS] -e CODE [ARGS]      run a line of Lua
-       dlrun [OPTIONS]                     start the REPL
-]]
-
-local RANKS_HEADING = "\nSeveral ranks (`srun --mpi=pmix dlrun` and `mpirun dlrun` need no flag):\n"
 local MARKED = "--marked-words"
 
 --- Loaded only for a flag that is not in FLAGS. Their values go to the request's `launch`.
 ---@return cli.Flag[]
 local function launch_flags() return require("cli.launch_flags") end
 
+--- The ways to call dlrun: what follows its name, and what that does.
+---@return string[][]
+function options.forms()
+  local forms = {
+    { "[OPTIONS] SCRIPT.lua [ARGS]", "run a script (- reads it from standard input)" },
+    { "[OPTIONS] -e CODE [ARGS]", "run a line of Lua" },
+    { "[OPTIONS]", "start the REPL" },
+  }
+  for _, entry in ipairs(require("cli.subcommands")) do
+    forms[#forms + 1] = { entry.name .. " " .. entry.usage, entry.help }
+  end
+  return forms
+end
+
+--- All flags. Those without `help` are not to be listed.
+---@return { title: string, flags: cli.Flag[] }[]
+function options.sections()
+  return {
+    { title = "Options", flags = FLAGS },
+    { title = "Several ranks (`srun --mpi=pmix dlrun` and `mpirun dlrun` need no flag)", flags = launch_flags() },
+  }
+end
+
 ---@return string
 function options.help()
-  local lines = { USAGE }
-  for _, entry in ipairs(require("cli.subcommands")) do
-    lines[#lines + 1] = ("       dlrun %-29s %s\n"):format(entry.name .. " " .. entry.usage, entry.help)
+  local lines = {}
+  for index, form in ipairs(options.forms()) do
+    lines[index] = ("%-6s dlrun %-29s %s\n"):format(index == 1 and "Usage:" or "", form[1], form[2])
   end
-  for _, part in ipairs({ { "\nOptions:\n", FLAGS }, { RANKS_HEADING, launch_flags() } }) do
-    lines[#lines + 1] = part[1]
-    for _, flag in ipairs(part[2]) do
+  for _, section in ipairs(options.sections()) do
+    lines[#lines + 1] = ("\n%s:\n"):format(section.title)
+    for _, flag in ipairs(section.flags) do
       local form = table.concat(flag.names, ", ") .. " " .. (flag.value or "")
       lines[#lines + 1] = flag.help and ("  %-19s %s\n"):format(form, flag.help) or nil
     end
@@ -218,6 +237,10 @@ end
 function options.parse(words)
   ---@type cli.Request
   local request = { command = "repl", code = {}, arguments = {}, launch = {}, rank_words = {} }
+  if words[1] == "--complete" then
+    request.command, request.arguments = "complete", table.move(words, 2, #words, 1, {})
+    return request
+  end
   words = unprotect(words)
   local position, problem = read_flags(words, request)
   if not position then return nil, problem end

@@ -54,6 +54,14 @@ check_program() (
     for script in "$prefix"/share/dlrun/scripts/*.lua; do "$prefix/bin/dlrun" "$script" --help >/dev/null || exit 1; done
 )
 
+check_help() (
+  cd "$prefix" || exit 1
+  bin/dlrun -e 'dl.help(dl.conv2d) dl.help("dlr_conv2d")' | grep -q '<dlrun/products.h>' &&
+    grep -q 'dlrun experiment create' share/man/man1/dlrun.1 &&
+    cmp "$root/packaging/completion/bash.sh" share/bash-completion/completions/dlrun &&
+    cmp "$root/packaging/completion/_dlrun" share/zsh/site-functions/_dlrun
+)
+
 run_examples() { (cd "$scratch/examples" && ctest --output-on-failure --no-tests=error); }
 
 examples_by_cmake() {
@@ -111,6 +119,7 @@ use_installed_copy() {
   step "install: sonames and global names" check_names
   step "install: headers as C99 and C++11" check_headers
   step "install: the program and its scripts" check_program
+  step "install: help, the man page and completion" check_help
   step "install: examples by CMake" examples_by_cmake && step "install: examples by pkg-config" examples_by_pkg_config
   step "install: a C++ host" check_cxx
   step "install: configured as a subproject" cmake_project spec/install/parent "$scratch/parent" -DURL=unused \

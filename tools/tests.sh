@@ -119,6 +119,14 @@ install_cluster_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
+# spec/cli tries the completion in zsh, and lays out the man page.
+install_manual_tools() {
+  local packages=()
+  have zsh || packages+=(zsh)
+  have groff || packages+=(groff-base)
+  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+}
+
 # Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than
 # conda-forge's builds, which serve where the system's Python is too old for tomllib.
 find_peer_python() {

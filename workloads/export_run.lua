@@ -4,10 +4,13 @@ local dl = require("dl")
 local errors = require("dl.errors")
 
 local USAGE = [[
-Usage: dlrun export RUN FILE [--model MODEL.lua]
+Usage: dlrun export RUN FILE [--model FILE.lua]
 
 Writes the model that a script left in the folder RUN, or the model.safetensors at RUN, with its scaling. FILE ends in
-.dlr, for C programs and dl.export.load, or in .onnx. If the run trained your own model, name its file again.]]
+.dlr, for C programs and dl.export.load, or in .onnx.
+
+Options:
+   --model FILE.lua      If the run trained your own model, its file again.]]
 
 --- The model of a script that classifies. Code is never taken from a model file, so the user names their own again.
 ---@param description table

@@ -5,6 +5,11 @@ local native = require("dl.native")
 local printable = require("dl.printable")
 local tensor_files = require("dl.io.tensor_files")
 
+local USAGE = [[
+Usage: dlrun inspect FILE...
+
+Lists the tensors of data and model files, with their types, shapes and ranges, and the metadata.]]
+
 local MAX_VALUE_LENGTH = 100
 --- Larger entries are listed without their range, so that inspecting stays quick and small.
 local MAX_SUMMARY_ELEMENTS = 2 ^ 24
@@ -194,6 +199,10 @@ end
 ---@param paths string[]
 ---@return integer status 0, or 1 if a file could not be read in full
 return function(paths)
+  if paths[1] == "--help" or paths[1] == "-h" then
+    print(USAGE)
+    return 0
+  end
   local status = 0
   for _, path in ipairs(paths) do
     local ok, text, sound = pcall(report, path)

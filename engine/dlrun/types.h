@@ -24,7 +24,8 @@ typedef enum dlr_status {
     DLR_ERROR_UNSUPPORTED, /* the device or this build lacks it */
     DLR_ERROR_FILE,        /* a file cannot be read or written, or is not what it should be */
     DLR_ERROR_DEVICE,      /* a GPU, its driver or one of its libraries is missing or has failed */
-    DLR_ERROR_PEER         /* another rank has failed, stalled or disagreed, or the ranks could not meet */
+    DLR_ERROR_PEER,        /* another rank has failed, stalled or disagreed, or the ranks could not meet */
+    DLR_ERROR_SCRIPT       /* hosted Lua has raised an error */
 } dlr_status;
 
 typedef enum dlr_dtype {

@@ -4,8 +4,8 @@ local Manager = require("lab.manager")
 local api = require("lab.api")
 local base64 = require("lab.base64")
 local busted = require("busted")
-local curves = require("lab.store.curves")
 local files = require("spec.support.files")
+local fill = require("spec.lab.fill")
 local json = require("dl.train.json")
 local process = require("spec.support.process")
 local system = require("lab.system")
@@ -103,35 +103,6 @@ function Fixture:ledger(trial) return (files.read(self:out(trial, "ledger")):gsu
 function Fixture:dlrun(...) return process.dlrun({ ... }, { env = { DLR_LAB = self.folder }, cwd = self.cwd }) end
 
 --- Adds an experiment that has ended, with `count` trials of `points` metric points each. Returns its path.
-function Fixture:fill(count, points)
-  local path, database = self:create({ searcher = { name = "random", max_trials = count,
-    max_length = { epochs = math.max(1, points) } },
-    hyperparameters = { lr = { type = "log", minval = -4, maxval = -1 },
-      width = { type = "int", minval = 8, maxval = 64 },
-      kind = { type = "categorical", vals = { "plain", "deep", "wide" } } } }), self.lab.database
-  local experiment, epochs = self:call("GET", path), math.ceil(points / 2)
-  database:transaction(function()
-    for number = 1, count do
-      local values, seed = require("lab.search.space").trial(experiment.config, number)
-      local floor = 0.1 + (math.log10(values.lr) + 2.5) ^ 2 / 10 + 1 / values.width
-      local id = database:insert("trials", { experiment_id = experiment.id, number = number, state = "COMPLETED",
-        bracket = 1, rung = 1, seed = seed, hyperparameters = json.encode(values), created = experiment.created,
-        started = experiment.created, ended = experiment.created + 60, seconds = 60, length = epochs,
-          batches = 10 * epochs,
-        best_value = floor + 1 / epochs, best_length = epochs, latest_value = floor + 1 / epochs,
-          metrics_lines = epochs })
-      for offset, name in ipairs({ "validation_loss", "train_loss" }) do
-        local numbers = {}
-        for epoch = 1, epochs do
-          numbers[3 * epoch - 2], numbers[3 * epoch - 1], numbers[3 * epoch] = epoch, epoch, floor / offset + 1 / epoch
-        end
-        curves.append(database, id, name, "", numbers)
-      end
-    end
-    database:update("experiments", experiment,
-      { state = "COMPLETED", stirred = false, ended = experiment.created + 60 })
-  end)
-  return path
-end
+function Fixture:fill(count, points) return fill(self.lab, self.user, count, points) end
 
 return support

@@ -17,7 +17,7 @@ ffi.C.sigprocmask(0, ffi.new("uint64_t[16]", { SIGTERM_BIT, 0 }), nil)
 local flags = {}
 for _, word in ipairs(arg) do
   local name, value = word:match("^%-%-([^=]+)=?(.*)$")
-  flags[name] = tonumber(value) or value
+  flags[name] = value:find("^%d") and tonumber(value) or value
 end
 local out, fate = flags.out, flags.fate
 

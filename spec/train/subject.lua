@@ -80,7 +80,8 @@ local function loss(x, y, numbers)
   return dl.mse_loss(model(x + noise), y) * (batches == flags.nan_at and is_victim and 0 / 0 or 1)
 end
 
-local settings = { out = flags.out, resume = flags.resume, batch_size = flags.batch_size }
+local settings = { out = flags.out, resume = flags.resume, batch_size = flags.batch_size, stop_after = flags.stop_after,
+  stop_after_batches = flags.stop_after_batches }
 local run = dl.train.open_run({ settings = settings, data_hash = "subject" })
 local evaluation = { model = model, loss = loss, batch_size = flags.batch_size }
 

@@ -20,4 +20,6 @@ return {
   { name = "trial", usage = "VERB ID", help = "look at one trial of a search", module = "lab.cli.trial" },
   { name = "slot", usage = "list", help = "show the lab's GPUs or cores", module = "lab.cli.slot" },
   { name = "job", usage = "list", help = "show the lab's queue", module = "lab.cli.job" },
+  { name = "server", usage = "[DIR...]", help = "serve the lab's pages and API", module = "lab.cli.server" },
+  { name = "user", usage = "VERB ...", help = "manage the server's logins", module = "lab.cli.user" },
 }

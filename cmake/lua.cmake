@@ -49,24 +49,30 @@ if(TARGET dlrun_cuda)
   add_dependencies(dlrun_cli dlrun_cuda)
 endif()
 
-# Lua opens it on first use, and needs no header. It brings libsodium.
-find_library(ZeroMQ_LIBRARY NAMES libzmq.so.5)
-set(zmq_library nil)
-if(ZeroMQ_LIBRARY)
-  dlr_opened_library(libzmq ${ZeroMQ_LIBRARY})
-  set(zmq_library "[[${libzmq}]]")
-else()
-  dlr_wanted(ZeroMQ libzmq5 "conda-forge: zeromq")
-endif()
+# A library that Lua opens on first use, and needs no header of. Sets KEY_library to its entry for dl_build.lua.
+macro(dlr_lua_library key name sonames debian conda)
+  find_library(${name}_LIBRARY NAMES ${sonames})
+  set(${key}_library nil)
+  if(${name}_LIBRARY)
+    dlr_opened_library(opened_name ${${name}_LIBRARY})
+    set(${key}_library "[[${opened_name}]]")
+  else()
+    dlr_wanted(${name} ${debian} "conda-forge: ${conda}")
+  endif()
+endmacro()
 
-# The lab's database, likewise.
-find_library(SQLITE_LIBRARY NAMES libsqlite3.so.0)
-set(sqlite_library nil)
-if(SQLITE_LIBRARY)
-  dlr_opened_library(libsqlite ${SQLITE_LIBRARY})
-  set(sqlite_library "[[${libsqlite}]]")
+dlr_lua_library(zmq ZeroMQ libzmq.so.5 libzmq5 zeromq)
+dlr_lua_library(sqlite SQLite libsqlite3.so.0 libsqlite3-0 libsqlite)
+dlr_lua_library(http libmicrohttpd libmicrohttpd.so.12 libmicrohttpd12 libmicrohttpd)
+dlr_lua_library(curl libcurl libcurl.so.4 libcurl4 libcurl)
+# The one that ZeroMQ brings, whose soname changes with the version: so each folder in turn is asked for any of them.
+dlr_lua_library(sodium libsodium "libsodium.so.26;libsodium.so.23;libsodium.so;NAMES_PER_DIR" libsodium23 libsodium)
+
+find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js $ENV{HOME}/node_modules/chart.js/dist)
+if(CHART_JS)
+  file(CREATE_LINK ${CHART_JS} ${modules}/chart.min.js SYMBOLIC)
 else()
-  dlr_wanted(SQLite libsqlite3-0 "conda-forge: libsqlite")
+  dlr_wanted("Chart.js 3, for the lab's curves" libjs-chart.js "npm install --prefix ~ chart.js@3.9.1")
 endif()
 
 # The REPL opens it on a terminal, and needs no header either.
@@ -100,6 +106,9 @@ return {
   parallel_library = ${parallel_library},
   zmq_library = ${zmq_library},
   sqlite_library = ${sqlite_library},
+  http_library = ${http_library},
+  curl_library = ${curl_library},
+  sodium_library = ${sodium_library},
 }
 ")
 

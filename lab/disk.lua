@@ -42,6 +42,7 @@ function disk.cause(number) return ffi.string(C.lab_strerror(number or ffi.errno
 ---@field size integer
 ---@field modified number Unix seconds
 ---@field executable boolean
+---@field is_private boolean only its owner has rights to it
 
 local status = ffi.new("lab_file_status") ---@type any
 
@@ -52,7 +53,8 @@ function disk.status(path, of_link)
   if C.lab_status_call(STATUS_CALL, WORKING_FOLDER, path, status, of_link and NO_FOLLOW or 0) ~= 0 then return nil end
   local mode = status.words[MODE_WORD]
   return { kind = KINDS[math.floor(mode / 4096)] or "other", size = tonumber(status.size),
-    modified = tonumber(status.seconds) + tonumber(status.nanoseconds) / 1e9, executable = mode % 128 >= 64 }
+    modified = tonumber(status.seconds) + tonumber(status.nanoseconds) / 1e9, executable = mode % 128 >= 64,
+    is_private = mode % 64 == 0 }
 end
 
 ---@param path string
@@ -167,7 +169,7 @@ end
 local function replace(path, fill)
   disk.make_parents(path)
   local staged = path:gsub("[^/]*$", "") .. ".new-" .. disk.random_name()
-  local file, problem = io.open(staged, "wb")
+  local file, problem = io.open(staged, "w+b")
   if not file then error("cannot write " .. tostring(problem), 0) end
   local ok = fill(file) and file:flush() and C.lab_fsync(C.lab_fileno(file)) == 0
   local cause = disk.cause()
@@ -176,6 +178,7 @@ local function replace(path, fill)
   os.remove(staged)
   error(("cannot write %s: %s"):format(path, cause), 0)
 end
+disk.replace = replace
 
 --- Replaces a file in one step, and makes its folders.
 ---@param path string

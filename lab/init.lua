@@ -10,6 +10,7 @@ local system = require("lab.system")
 ---@field database lab.Database
 ---@field name string
 ---@field starts_manager boolean
+---@field shown_folders string[]? the real paths of the plain run folders that a server shows
 ---@field private woken number? when `wake` last looked
 local Lab = {}
 Lab.__index = Lab

@@ -143,7 +143,7 @@ end
 
 --- Starts a program in a process group of its own, with no input and none of our files.
 ---@param words string[]
----@param output string the file that its output is added to
+---@param output string|integer the file that its output is added to; or a socket, as its input, and our own output
 ---@param environment string[]?
 ---@return integer? pid
 ---@return string? problem
@@ -151,9 +151,13 @@ local function spawn(words, output, environment)
   local actions, attributes, signals = ffi.new("lab_spawn_block"), ffi.new("lab_spawn_block"),
     ffi.new("lab_spawn_block")
   C.lab_actions_init(actions)
-  C.lab_actions_open(actions, 0, "/dev/null", 0, 0)
-  C.lab_actions_open(actions, 1, output, APPEND_OR_CREATE, READABLE)
-  C.lab_actions_copy(actions, 1, 2)
+  if type(output) == "number" then
+    C.lab_actions_copy(actions, output, 0)
+  else
+    C.lab_actions_open(actions, 0, "/dev/null", 0, 0)
+    C.lab_actions_open(actions, 1, output, APPEND_OR_CREATE, READABLE)
+    C.lab_actions_copy(actions, 1, 2)
+  end
   for _, name in ipairs(disk.list("/proc/self/fd")) do
     if tonumber(name) > 2 then C.lab_actions_close(actions, tonumber(name)) end
   end
@@ -169,6 +173,7 @@ local function spawn(words, output, environment)
   if failure ~= 0 then return nil, ("cannot run %s: %s"):format(words[1], disk.cause(failure)) end
   return pid[0]
 end
+system.spawn = spawn
 
 --- The exit status of a child that has ended, with 128 + N for signal N; or nil while it runs.
 ---@param pid integer

@@ -5,11 +5,13 @@ local refuse = require("lab.refuse")
 local api = {}
 
 --- The modules that hold routes.
-api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.cluster" }
+api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.cluster", "lab.users.routes" }
 
 ---@class lab.User
 ---@field name string
 ---@field admin boolean?
+---@field address string? the client's, if the request came through a server
+---@field token_id integer? of the login, likewise
 
 ---@class lab.Route
 ---@field [1] "GET"|"POST"|"PATCH"|"DELETE"
@@ -17,6 +19,7 @@ api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.cluster" }
 ---@field takes table<string, string>? types by name: string, integer, boolean, strings, integers or table; `!` after
 ---one makes it required
 ---@field gives_file boolean? the result is a lab.Download, for the caller to send
+---@field is_public boolean? a server asks for no login
 ---@field is_unlocked boolean? it makes its own transactions; any other route runs inside one
 ---@field run fun(lab: lab.Lab, user: lab.User, parameters: table): table
 

@@ -34,6 +34,13 @@ schema.STEPS = {
     expires REAL NOT NULL
   );
 
+  CREATE TABLE guesses (       -- recent wrong passwords
+    id INTEGER PRIMARY KEY,
+    name_hash TEXT NOT NULL,   -- since a password may have been typed in the name's place
+    address TEXT NOT NULL,
+    time REAL NOT NULL
+  );
+
   CREATE TABLE experiments (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     owner TEXT NOT NULL,

@@ -1,8 +1,8 @@
 -- SQLite through the FFI. The library is opened on first use. Values reach it only as bound parameters: true is 1,
 -- and false and nil are NULL, so a flag reads back as 1 or nil.
-local build = require("dl_build")
 local errors = require("dl.errors")
 local ffi = require("ffi")
+local open_library = require("lab.libraries")
 
 ffi.cdef([[
   int lab_sql_open(const char *path, void **database, int flags, const char *vfs) __asm__("sqlite3_open_v2");
@@ -56,11 +56,7 @@ function sqlite.blob(bytes) return { bytes = bytes } end
 ---@param path string
 ---@return lab.Database
 function sqlite.open(path)
-  if not C then
-    local ok, library = pcall(ffi.load, build.sqlite_library or "libsqlite3.so.0")
-    if not ok then ok, library = pcall(ffi.load, "libsqlite3.so.0") end
-    C = ok and library or error("SQLite is not installed (Debian: libsqlite3-0; conda-forge: libsqlite)", 0)
-  end
+  C = C or open_library("sqlite")
   local handle = ffi.new("void *[1]")
   local status = C.lab_sql_open(path, handle, READ_WRITE_CREATE, nil)
   local self = setmetatable({ path = path, handle = handle[0], statements = {} }, Database)

@@ -1,4 +1,4 @@
-/* What the PNG and JPEG decoders share. */
+/* What the PNG and JPEG decoders share, and the PNG encoder. */
 #ifndef DLR_IO_IMAGE_H
 #define DLR_IO_IMAGE_H
 
@@ -17,5 +17,8 @@ bool dlr_image_allocate(dlr_image *image, uint32_t height, uint32_t width, uint6
 /* These report failure on the context. */
 void dlr_decode_png(dlr_image *image);
 void dlr_decode_jpeg(dlr_image *image);
+
+/* The PNG file of uint8 `pixels` [height, width, 1, 3 or 4], as a uint8 tensor on the host. For TensorBoard. */
+DLR_API dlr_tensor *dlr_encode_png(dlr_context *ctx, dlr_tensor *pixels);
 
 #endif

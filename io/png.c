@@ -1,10 +1,11 @@
-/* Writes indexed-colour PNG images, through libpng. */
+/* Writes PNG images, through libpng. */
 #include <png.h>
 #include <zlib.h>
 
 #include "format.h"
+#include "image.h"
 
-enum { MAX_SIDE = 1 << 16, COLOURS = 256 };
+enum { MAX_SIDE = 1 << 16, MAX_ENCODED_BYTES = 1 << 28, COLOURS = 256 };
 
 static void on_error(png_structp png, png_const_charp message) {
     dlr_fail(png_get_error_ptr(png), DLR_ERROR_FILE, "write_png: %s", message);
@@ -52,4 +53,23 @@ dlr_status dlr_write_png(dlr_context *ctx, const char *path, const uint8_t *pixe
     }
     png_destroy_write_struct(&png, &info);
     return dlr_output_commit(ctx, &output);
+}
+
+dlr_tensor *dlr_encode_png(dlr_context *ctx, dlr_tensor *pixels) {
+    const void *values = dlr_row_major_values(ctx, pixels);
+    if (!values) return NULL;
+    const int64_t *shape = dlr_shape(pixels);
+    if (shape[0] > MAX_SIDE || shape[1] > MAX_SIDE || dlr_numel(pixels) > MAX_ENCODED_BYTES) {
+        return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "add_image: expected sides up to %d and at most %d values, got %s",
+                        MAX_SIDE, MAX_ENCODED_BYTES, dlr_shape_text(pixels).text);
+    }
+    png_image image = {.version = PNG_IMAGE_VERSION, .width = (png_uint_32)shape[1], .height = (png_uint_32)shape[0]};
+    image.format = shape[2] == 1 ? PNG_FORMAT_GRAY : shape[2] == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_RGBA;
+    png_alloc_size_t bytes = PNG_IMAGE_PNG_SIZE_MAX(image);
+    dlr_tensor *file = dlr_empty_on_host(ctx, DLR_UINT8, &(int64_t){(int64_t)bytes}, 1);
+    void *data = dlr_borrow_data(ctx, file);
+    if (data && !png_image_write_to_memory(&image, data, &bytes, 0, values, 0, NULL)) {
+        dlr_fail(ctx, DLR_ERROR_MEMORY, "add_image: %s", image.message);
+    }
+    return dlr_narrow(ctx, file, 0, 0, (int64_t)bytes);
 }

@@ -130,7 +130,7 @@ install_manual_tools() {
 # Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than
 # conda-forge's builds, which serve where the system's Python is too old for tomllib.
 find_peer_python() {
-  local folder peers="numpy h5py safetensors pyyaml onnx onnxruntime" sources="python conda"
+  local folder peers="numpy h5py safetensors pyyaml onnx onnxruntime tensorboard" sources="python conda"
   [[ -z ${DLR_PYTHON:-} ]] || return 0
   python3 -c 'import tomllib' 2>/dev/null || sources="conda python"
   if folder=$(environment python-peers "python $peers" "$peers" "$sources"); then

@@ -4,7 +4,7 @@ local json = require("dl.train.json")
 
 -- Settings that say where and how a run computes, or what else it writes. The data count by their hash.
 local INCIDENTAL = "checkpoint_interval data data.data_path deterministic device download general.base_path maps out "
-  .. "results.result_path resume"
+  .. "results.result_path resume tensorboard"
 
 ---@class compare.Statistic
 ---@field n integer the runs that have the result

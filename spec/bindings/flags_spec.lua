@@ -34,7 +34,7 @@ describe("dl.flags", function()
   it("gives defaults, and says that nothing was typed", function()
     local values, given = parse("")
     assert.same({ out = "runs/x", epochs = 5, seed = 0, resume = false, batch_size = 128, lr = 0.01, fold = "all",
-      nesterov = true, deterministic = false }, values)
+      nesterov = true, deterministic = false, tensorboard = false }, values)
     assert.same({}, given)
   end)
 

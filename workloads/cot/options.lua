@@ -5,9 +5,9 @@ local for_prediction = require("workloads.for_prediction")
 local options = { MODELS = { "cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "okamura" } }
 
 local TRAINING_ONLY = { "batch_size", "checkpoint_interval", "epochs", "export", "fold", "lr", "patience", "resume",
-  "seed", "stop_after", "stop_after_batches", "sync_batch_norm" }
+  "seed", "stop_after", "stop_after_batches", "sync_batch_norm", "tensorboard" }
 local NOT_FOR_EXPORT = { "batch_size", "checkpoint_interval", "epochs", "lr", "maps", "model", "model_name", "out",
-  "patience", "precision", "resume", "stop_after", "stop_after_batches", "sync_batch_norm" }
+  "patience", "precision", "resume", "stop_after", "stop_after_batches", "sync_batch_norm", "tensorboard" }
 
 --- In the original this flag starts the processes. Here the launcher does, before the script runs.
 ---@param wanted integer?

@@ -29,7 +29,7 @@ Results.__index = Results
 ---@return federated.Results
 function Results.open(task, flags)
   local settings, options = flatten(task.experiment), task.experiment.data
-  settings.out, settings.resume = flags.out, flags.resume
+  settings.out, settings.resume, settings.tensorboard = flags.out, flags.resume, flags.tensorboard
   settings.stop_after, settings.stop_after_batches = flags.stop_after, flags.stop_after_batches
   settings.data = not options.generated and options.datasource or nil
   settings["data.datasource"] = options.datasource:match("[^/]*$")

@@ -6,7 +6,7 @@ local for_prediction = require("workloads.for_prediction")
 local options = { MODELS = { "stock_lstm" }, FEATURES = { "close", "open", "high", "low", "volume" } }
 
 local TRAINING_ONLY = { "batch_size", "checkpoint_interval", "epochs", "features", "horizon", "lr", "relative",
-  "resume", "seed", "stop_after", "stop_after_batches", "warmup_epochs", "window" }
+  "resume", "seed", "stop_after", "stop_after_batches", "tensorboard", "warmup_epochs", "window" }
 
 ---@class stocks.Form what a window is
 ---@field features string[] "close" comes first

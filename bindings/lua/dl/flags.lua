@@ -53,6 +53,7 @@ local function standard_flags(defaults)
       help = "The time between checkpoints within an epoch. Default: 300." },
     { "stop_after", "int", min = 1, help = "Save and stop after this many " .. unit .. ", for --resume to go on." },
     { "stop_after_batches", "int", min = 1, help = "The same, after this many batches." },
+    { "tensorboard", "bool", help = "Also write the metrics for TensorBoard, into tensorboard/ in --out." },
     { "device", value_name = "D", help = "cpu, cuda, cuda:N, or auto: a GPU if there is one. Default: auto." },
     { "precision", choices = { "float32", "tf32", "bfloat16" }, help = "Of products and convolutions." },
     { "deterministic", "bool", help = "Make a GPU's results repeat bit for bit." },

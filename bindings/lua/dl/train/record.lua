@@ -10,7 +10,7 @@ local NAME, FORMAT, VERSION = "run.json", "dlrun run record", 1
 
 --- Settings that say where and how a run computes, not what. The data count by their hash, not their path.
 record.INCIDENTAL = { checkpoint_interval = true, data = true, deterministic = true, device = true, out = true,
-  precision = true, resume = true, stop_after = true, stop_after_batches = true }
+  precision = true, resume = true, stop_after = true, stop_after_batches = true, tensorboard = true }
 local LENGTH_SETTINGS = { "epochs", "rounds", "patience" }
 
 -- Those who start a job again: the variables with the job's identity and with its count of restarts.

@@ -3,6 +3,7 @@
 local dl = require("dl")
 local errors = require("dl.errors")
 local Folder = require("dl.train.folder")
+local board = require("dl.train.board")
 local checkpoint = require("dl.train.checkpoint")
 local json = require("dl.train.json")
 local model_file = require("dl.train.model_file")
@@ -15,7 +16,7 @@ local stops = require("dl.train.stops")
 local SUMMARY_FORMAT, VERSION = "dlrun summary", 1
 local SUMMARY, METRICS, PLOT = "summary.json", "metrics.jsonl", "loss.svg"
 local STANDARD_OUTPUTS = { SUMMARY, METRICS, PLOT, checkpoint.NAME, checkpoint.PREVIOUS, checkpoint.DAMAGED,
-  model_file.NAME }
+  model_file.NAME, board.FOLDER }
 
 --- The folder of a training run. Only rank 0 writes to it, and every write is atomic. See docs/training.md.
 ---@class dl.RunOptions
@@ -39,6 +40,7 @@ local STANDARD_OUTPUTS = { SUMMARY, METRICS, PLOT, checkpoint.NAME, checkpoint.P
 ---@field private parent dl.Run?
 ---@field private parts dl.Run[]
 ---@field private lines string[] of metrics.jsonl
+---@field private to_board fun(history: table[])?
 ---@field private started number
 local Run = {}
 Run.__index = Run
@@ -231,7 +233,8 @@ function Run:load_checkpoint(options)
   return checkpoint.moved(state, options and options.device or dl.get_default_device())
 end
 
---- Makes metrics.jsonl hold a line for each record. `history` only grows from call to call.
+--- Makes metrics.jsonl hold a line for each record, and with the setting `tensorboard` writes events too. `history`
+--- only grows from call to call.
 ---@param history table[]
 function Run:write_metrics(history)
   for index = #self.lines + 1, #history do
@@ -242,6 +245,10 @@ function Run:write_metrics(history)
   end
   self:write_text(METRICS, table.concat(self.lines))
   if self.parent then self.parent:gather_metrics() end
+  if self.folder and self.settings.tensorboard then
+    self.to_board = self.to_board or board.follower(self.path)
+    self.to_board(history)
+  end
 end
 
 --- The records that earlier stops have added to metrics.jsonl, up to a step. All ranks ask together.

@@ -5,7 +5,7 @@ local errors = require("dl.errors")
 local ffi = require("ffi")
 local linear = require("dl.export.linear")
 local native = require("dl.native")
-local protobuf = require("dl.export.onnx.protobuf")
+local protobuf = require("dl.io.protobuf")
 
 local text, integer, each = protobuf.text, protobuf.integer, protobuf.each
 

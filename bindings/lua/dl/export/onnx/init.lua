@@ -8,7 +8,7 @@ local bytes = require("dl.export.bytes")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local linear = require("dl.export.linear")
-local protobuf = require("dl.export.onnx.protobuf")
+local protobuf = require("dl.io.protobuf")
 
 local text, integer, each = protobuf.text, protobuf.integer, protobuf.each
 

@@ -1,9 +1,15 @@
---- Fields in the wire format of Protocol Buffers. A message is its fields, joined.
+--- Fields in the wire format of Protocol Buffers, for ONNX and TensorBoard. A message is its fields, joined.
 local ffi = require("ffi")
 
 local protobuf = {}
 
-local VARINT, LENGTH, FIXED32 = 0, 2, 5
+local VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
+
+--- A number as it lies in memory.
+---@param ctype string
+---@param number number
+---@return string
+function protobuf.fixed(ctype, number) return ffi.string(ffi.new(ctype .. "[1]", number), ffi.sizeof(ctype)) end
 
 --- Seven bits at a time; a negative number goes as its 64-bit complement.
 ---@param number integer
@@ -27,7 +33,12 @@ function protobuf.integer(field, number) return varint(8 * field + VARINT) .. va
 ---@param field integer
 ---@param number number
 ---@return string
-function protobuf.float(field, number) return varint(8 * field + FIXED32) .. ffi.string(ffi.new("float[1]", number), 4) end
+function protobuf.float(field, number) return varint(8 * field + FIXED32) .. protobuf.fixed("float", number) end
+
+---@param field integer
+---@param number number
+---@return string
+function protobuf.double(field, number) return varint(8 * field + FIXED64) .. protobuf.fixed("double", number) end
 
 --- What comes before a string or a message of `count` bytes.
 ---@param field integer

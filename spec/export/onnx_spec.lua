@@ -11,17 +11,22 @@ end
 
 describe("ONNX Runtime gives our results for", function()
   local SHAPES = { lenet5 = { 1, 28, 28 }, mnist_convnet = { 1, 28, 28 }, stock_lstm = { 60, 2 } }
+  local SETTINGS = { gpt2 = { n_layer = 2, n_head = 2, n_embd = 8, vocab_size = 11, n_positions = 6 } }
+  -- These take seconds, and only repeat the layers of resnet18, resnet20 and vgg11.
+  local LARGE = " resnet34 resnet44 resnet56 resnet110 vgg13 vgg16 vgg19 imagenet_resnet18 imagenet_resnet34 "
+    .. "imagenet_resnet50 "
 
   it("every model of dl.models, at batch sizes other than the example's", function()
-    local peer, everything = Peer.new(), os.getenv("DLR_EXPORT_ALL")
+    local peer, everything = Peer.new(), os.getenv("DLR_LARGE_MODELS")
     for _, name in ipairs(dl.models.names) do
-      -- These take seconds, and only repeat the blocks of resnet18, resnet20 and vgg11.
-      if everything or not (" resnet34 resnet44 resnet56 resnet110 vgg13 vgg16 vgg19 "):find(" " .. name .. " ") then
+      if everything or not LARGE:find(" " .. name .. " ") then
         dl.scope(function()
           dl.manual_seed(1)
-          local model = dl.models[name]()
+          local model = dl.models[name](SETTINGS[name])
           local shape = SHAPES[name] or (name:find("resnet") or name:find("vgg")) and { 3, 16, 16 } or { 2, 10, 10 }
-          local function inputs(batch) return { dl.randn({ batch, unpack(shape) }) } end
+          local function inputs(batch)
+            return { name == "gpt2" and dl.randint(0, 11, { batch, 5 }) or dl.randn({ batch, unpack(shape) }) }
+          end
           dl.no_grad(model, unpack(inputs(4))) -- which gives the batch norms statistics
           peer:add(name, model:eval(), { inputs(4), inputs(1) })
         end)

@@ -103,6 +103,11 @@ describe("a PyTorch checkpoint", function()
     end)
   end
 
+  it("is a model file, unless it is a lone tensor", function()
+    assert.equal(2.5, dl.train.load_model(fixture("types")).scalar:item())
+    raises(function() dl.train.load_model(fixture("gpu")) end, "holds no state_dict")
+  end)
+
   it("is refused by the name of any other object, with the remedy", function()
     refuses(fixture("refused_command"), "posix.system", "runs no code", "save only tensors")
     refuses(fixture("refused_module"), "__main__.Net", "model.state_dict()")

@@ -5,8 +5,8 @@ local errors = require("dl.errors")
 ---@type table<string, any>
 local models = {}
 
-for _, name in ipairs({ "cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "lenet5", "mnist_convnet",
-  "okamura", "stock_lstm", "wideresnet" }) do
+for _, name in ipairs({ "cam", "cloudunet", "dncnn", "dncnn_mod", "encoderdecoder", "gpt2", "lenet5",
+  "mnist_convnet", "okamura", "stock_lstm", "wideresnet" }) do
   models[name] = require("dl.models." .. name)
 end
 for _, family in ipairs({ "resnet", "vgg" }) do

@@ -116,6 +116,7 @@ function state.weights_key(checkpoint)
   for _, key in ipairs({ "state_dict", "model_state_dict", "model", "net" }) do
     if type(rawget(checkpoint, key)) == "table" then return key end
   end
+  return nil
 end
 
 ---@param problems string[]

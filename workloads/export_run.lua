@@ -1,5 +1,5 @@
--- `dlrun export RUN FILE`: the model that a script trained, between the scaling of its inputs and of its answers, as one
--- file for a C program or for ONNX. See docs/export.md.
+-- `dlrun export RUN FILE`: the model that a script trained, between the scaling of its inputs and of its answers, as
+-- one file for a C program or for ONNX. See docs/export.md.
 local dl = require("dl")
 local errors = require("dl.errors")
 

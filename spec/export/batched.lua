@@ -16,7 +16,8 @@ return {
     local n = x:size(0)
     return dl.arange(n):view({ n, 1, 1 }) * x + dl.ones({ n, 4, 1 }), dl.eye(n), dl.tensor({ 1, 2 }):expand({ n, 2 })
   end },
-  { "pairs of samples", function(x) return x:flatten(1):matmul(x:flatten(1):t()):tril():flatten(), x:slice(0, 0, nil, 2) end },
+  { "pairs of samples",
+    function(x) return x:flatten(1):matmul(x:flatten(1):t()):tril():flatten(), x:slice(0, 0, nil, 2) end },
   { "along the batch", function(x)
     return x:roll(1, 0), x:flip(0):cumsum(0), (x:sort(0)), x:select(0, x:size(0) - 1), x["repeat"](x, { 2, 1, 1 })
   end },

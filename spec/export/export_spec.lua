@@ -77,7 +77,8 @@ describe("an exported model", function()
     local x = dl.ones({ 2, 2 })
     for _ = 1, 2 do
       local y, weight, same = model(x)
-      assert.same({ { { 3, 4 }, { 3, 4 } }, { 3 }, { { 1, 1 }, { 1, 1 } } }, { y:tolist(), weight:tolist(), same:tolist() })
+      assert.same({ { { 3, 4 }, { 3, 4 } }, { 3 }, { { 1, 1 }, { 1, 1 } } },
+        { y:tolist(), weight:tolist(), same:tolist() })
       weight:zero_()
       same:zero_()
     end
@@ -132,7 +133,8 @@ describe("dl.export refuses, and leaves the earlier file:", function()
     { "a branch on a large batch", function(x) return x:size(0) > 5000 and x + 1 or x end, "with 100003 samples" },
     { "a branch on the example's", function(x) return x:size(0) == 7 and x or -x end, "with 7 samples.*leaves out neg" },
     { "a branch on one sample", function(x) return x:size(0) == 1 and x or -x end, "results with a batch of 1" },
-    { "chunks", function(x) return dl.cat(x:split(128)) end, "narrow takes 2 with 2 samples and 128 with 100003" },
+    { "chunks", function(x) return dl.cat(x:split(128)) end,
+      "narrow takes 2 with 2 samples and 128 with 100003" },
     { "a loop over samples", function(x) return dl.stack(x:unbind(0)) end, "loop over samples" },
     { "a square of the batch", function(x) return x * x:size(0) ^ 2 end, "takes 4 with 2 samples and 49 with 7" },
     { "a list as long as the batch", function(x) return dl.tensor(dl.ones({ x:size(0) }):tolist()) end, "Lua values" },
@@ -140,15 +142,18 @@ describe("dl.export refuses, and leaves the earlier file:", function()
     { "random tensors", function(x) return x + dl.randn_like(x) end, "draws random numbers" },
     { "dropout", function(x) return dl.dropout(x) end, "dropout draws random numbers" },
     { "a counter", function(x) return x + count() ^ 2 end, "an op takes" },
-    { "a write to state", function(x) return state:narrow(0, 0, 3):add_(x:sum(0)) end, "add_ writes to a tensor that outlasts" },
-    { "running statistics", function(x) return dl.batch_norm(x, state, state + 1, nil, nil, true) end, "batch_norm writes" },
+    { "a write to state", function(x) return state:narrow(0, 0, 3):add_(x:sum(0)) end,
+      "add_ writes to a tensor that outlasts" },
+    { "running statistics", function(x) return dl.batch_norm(x, state, state + 1, nil, nil, true) end,
+      "batch_norm writes" },
     { "a write to the input", function(x) return x:relu_() end, "relu_ writes to the input" },
     { "state in a variable", function(x)
       total = dl.keep(total + x:sum(0))
       return total
     end, "add takes a tensor that no traced op made" },
     { "autocast", function(x) return dl.autocast(layer, x) end, "linear runs under autocast" },
-    { "an op that files lack", function(x) return nn.utils.clip_grad_norm_(layer, 1) * x end, "clip_grad_norm_ cannot be" },
+    { "an op that files lack", function(x) return nn.utils.clip_grad_norm_(layer, 1) * x end,
+      "clip_grad_norm_ cannot be" },
     { "a result that is no tensor", function(x) return x, 1 end, "must return tensors.*returned 1" },
     { "itself", function(x) return dl.export(layer, x, path) end, "calls dl.export" },
   }) do

@@ -1,5 +1,5 @@
--- Made the files of fixtures/, with which every later release must give the same results. Do not run it again: for a new
--- version of the format, add files beside those. Usage: dlrun spec/export/make_fixture.lua VERSION
+-- Made the files of fixtures/, with which every later release must give the same results. Do not run it again: for a
+-- new version of the format, add files beside those. Usage: dlrun spec/export/make_fixture.lua VERSION
 local dl = require("dl")
 local calls = require("dl.export.calls")
 local errors = require("dl.errors")

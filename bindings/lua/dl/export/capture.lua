@@ -127,13 +127,14 @@ end
 local function trace_sample(subject, batch, round, comparison)
   local graph
   local sample = dl.scope(function()
-    local inputs, outputs = make_inputs(subject, batch, round), nil
-    graph, outputs = trace_call(subject, inputs, comparison)
+    local inputs = make_inputs(subject, batch, round)
+    local traced, outputs = trace_call(subject, inputs, comparison)
+    graph = traced
     if graph then return { batch = batch, inputs = inputs, outputs = outputs } end
     if type(outputs) == "string" and batch and batch ~= subject.batch then
-      outputs = ("%s\n  while exporting, with a batch of %d in place of the example's %d. If the batch is not dimension "
-        .. "0 of each input, give batch_dim; with { batch_dim = false } all shapes are fixed"):format(outputs, batch,
-        subject.batch)
+      outputs = ("%s\n  while exporting, with a batch of %d in place of the example's %d. If the batch is not "
+        .. "dimension 0 of each input, give batch_dim; with { batch_dim = false } all shapes are fixed")
+        :format(outputs, batch, subject.batch)
     end
     error(outputs, 0)
   end)

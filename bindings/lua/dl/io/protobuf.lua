@@ -16,7 +16,8 @@ function protobuf.fixed(ctype, number) return ffi.string(ffi.new(ctype .. "[1]",
 ---@return string
 local function varint(number)
   ---@type any
-  local rest, codes = number >= 0 and number < 2 ^ 53 and number or ffi.cast("uint64_t", ffi.cast("int64_t", number)), {}
+  local rest = number >= 0 and number < 2 ^ 53 and number or ffi.cast("uint64_t", ffi.cast("int64_t", number))
+  local codes = {}
   repeat
     local low = rest % 128
     rest = (rest - low) / 128

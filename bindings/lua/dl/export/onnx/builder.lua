@@ -140,7 +140,8 @@ function Builder:cast(x, from, to) return from == to and x or self.Cast(x, { to 
 ---@return string
 function Builder:batch()
   local source = assert(self.batch_source)
-  self.constants.batch = self.constants.batch or self.Gather(self.Shape(source.name), self:constant(source.dim, "int64"))
+  self.constants.batch = self.constants.batch
+    or self.Gather(self.Shape(source.name), self:constant(source.dim, "int64"))
   return self.constants.batch
 end
 

@@ -61,7 +61,7 @@ for name, rank in pairs({ conv1d = 1, conv2d = 2, conv_transpose2d = 2 }) do
   end
 end
 
---- An op that is linear along each spatial dimension, as products with the matrices that the engine makes of identities.
+--- An op that is linear along each spatial dimension, as products with matrices that the engine makes of identities.
 ---@param g dl.export.Builder
 ---@param x dl.export.Operand
 ---@param rank integer

@@ -8,7 +8,7 @@ local writers = {}
 --- Defines an op from `formula`, which takes the builder, the input's name, a function that applies one of ONNX's
 --- reductions and keeps the dimensions, and the op's last argument.
 ---@param name string
----@param formula fun(g: dl.export.Builder, a: string, reduce: (fun(kind: string, a: string): string), last: any): string
+---@param formula fun(g: dl.export.Builder, a: string, reduce: (fun(op: string, a: string): string), last: any): string
 local function define(name, formula)
   writers[name] = function(g, y, x, dims, keepdim, last)
     local axes = #x.shape > 0 and dims and #dims > 0 and dims
@@ -40,7 +40,9 @@ define("norm", function(g, a, reduce, p)
   return g.Pow(reduce("Sum", g.Pow(g.Abs(a), p)), 1 / p)
 end)
 
-function writers.normalize(g, y, x, p, dims, eps) return g.Div(x(), g.Max(writers.norm(g, y, x, dims, true, p), eps)) end
+function writers.normalize(g, y, x, p, dims, eps)
+  return g.Div(x(), g.Max(writers.norm(g, y, x, dims, true, p), eps))
+end
 
 for name, kind in pairs({ min = "ArgMin", max = "ArgMax" }) do
   writers["arg" .. name] = function(g, y, x, dims)

@@ -51,6 +51,15 @@ function files.list(folder)
   return names
 end
 
+--- The paths of a folder's Markdown files, sorted.
+function files.pages_in(folder)
+  local paths = {}
+  for _, name in ipairs(files.list(folder)) do
+    if name:find("%.md$") then paths[#paths + 1] = folder .. "/" .. name end
+  end
+  return paths
+end
+
 --- The path of `name` under ../shared/data (or $DLR_DATA), or nil if it is not there.
 function files.shared_data(name)
   local path = (os.getenv("DLR_DATA") or lfs.currentdir() .. "/../shared/data") .. "/" .. name

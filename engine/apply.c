@@ -149,6 +149,7 @@ static bool issue_mixed(dlr_context *ctx, dlr_device *device, const dlr_op *op, 
 
 bool dlr_issue(dlr_context *ctx, const dlr_op *op, const dlr_call *call) {
     if (dlr_failed(ctx)) return false;
+    if (ctx->detects_anomaly) return dlr_issue_watched(ctx, op, call);
     dlr_device *device = call->out[0] ? call->out[0]->storage->device : NULL;
     bool mixed = false;
     for (int k = DLR_MAX_OPERANDS; k-- > 0;) {

@@ -15,8 +15,29 @@ dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const
 void dlr_node_release(dlr_context *ctx, dlr_node *node);
 void dlr_node_drop_saved(dlr_context *ctx, dlr_node *node);
 void dlr_node_drop_edges(dlr_context *ctx, dlr_node *node);
+/* Describes `x`, and leads nowhere. */
+void dlr_describe_edge(dlr_edge *edge, const dlr_tensor *x);
 /* Hands `node` to `y`, in place of any that it had. Returns `y`, or NULL if `node` is NULL. */
 dlr_tensor *dlr_attach(dlr_context *ctx, dlr_tensor *y, dlr_node *node);
+
+/* Removes all hooks of a tensor or a node. */
+void dlr_drop_hooks(dlr_context *ctx, dlr_callback **list);
+/* A user's op has one node for its inputs, and one above that for each result, of which it keeps track. */
+void dlr_custom_drop_saved(dlr_context *ctx, struct dlr_custom *custom);
+void dlr_custom_forget(struct dlr_custom *custom, const dlr_node *result);
+void dlr_custom_free(dlr_context *ctx, struct dlr_custom *custom);
+/* Refuses a tensor that `node` saved at `version` and that has changed since. `role` is its name in the message. */
+bool dlr_check_unchanged(dlr_context *ctx, const dlr_node *node, const char *role, const dlr_tensor *x,
+                         uint64_t version);
+bool dlr_custom_check_saved(dlr_context *ctx, const dlr_node *node);
+
+/* While anomalies are detected. The first is dlr_issue(); the checks refuse a NaN in `y`, and accept NULL. */
+bool dlr_issue_watched(dlr_context *ctx, const dlr_op *op, const dlr_call *call);
+bool dlr_check_tracked_result(dlr_context *ctx, const char *name, dlr_tensor *y);
+bool dlr_check_gradient(dlr_context *ctx, const dlr_node *node, const char *what, dlr_tensor *y);
+/* A reference to the site of the nodes that are made now, or NULL after leaving an error. */
+struct dlr_site *dlr_current_site(dlr_context *ctx);
+void dlr_site_release(dlr_context *ctx, struct dlr_site *site);
 
 /* Brings a view's node up to date with the writes to its base. */
 bool dlr_refresh_view(dlr_context *ctx, dlr_tensor *x);

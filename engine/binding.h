@@ -75,10 +75,34 @@ DLR_API dlr_status dlr_read_numbers(dlr_context *ctx, dlr_tensor *x, double *val
 /* A clock that never goes back. */
 DLR_API double dlr_seconds(void);
 
-/* For an object that swaps one tensor for another: each takes the other's place among an optimiser's replicas. */
+/* For an object that swaps one leaf for another: each takes the other's hooks, and its place among the replicas. */
 DLR_API void dlr_exchange_roles(dlr_tensor *a, dlr_tensor *b);
 
 /* The name of the op that made `x`, or NULL for a leaf. */
 DLR_API const char *dlr_grad_op_name(const dlr_tensor *x);
+/* A number that changes whenever the memory behind `x` is written to. */
+DLR_API double dlr_write_count(const dlr_tensor *x);
+
+/* Gradients and hooks in another language. The library never calls those: it is given this function in their place,
+ * with a `data` that is not NULL, and a pass from dlr_backward_begin() returns when it needs one. */
+DLR_API const char *dlr_ask_binding(dlr_context *ctx, const dlr_gradient_call *call);
+/* dlr_differentiate(), weighted as by dlr_backward_counted() unless `count` is NULL. */
+DLR_API dlr_status dlr_backward_begin(dlr_context *ctx, const dlr_derivative *derivative, const double *count);
+/* The call that the innermost pass waits for, or NULL. Fill it in, and call dlr_backward_answer() while the answers are
+ * alive; then resume the pass. */
+DLR_API const dlr_gradient_call *dlr_backward_request(const dlr_context *ctx);
+DLR_API void dlr_backward_answer(dlr_context *ctx);
+/* The number of passes that are under way; and giving up those past that number, waiting or not. */
+DLR_API int dlr_backward_level(const dlr_context *ctx);
+DLR_API void dlr_backward_unwind(dlr_context *ctx, int level);
+/* The `data` of one such function that the graph no longer needs, or NULL. */
+DLR_API void *dlr_next_retired(dlr_context *ctx);
+/* For a change to the cohorts: cancels a suspended pass, and refuses to go on inside a user's gradient or hook. */
+DLR_API bool dlr_check_no_pass(dlr_context *ctx, const char *name);
+
+/* While anomalies are detected: whether nodes were made since the last were given a site; and giving them one, such as
+ * "train.lua:12", for a message about their gradients. */
+DLR_API bool dlr_site_wanted(const dlr_context *ctx);
+DLR_API void dlr_name_site(dlr_context *ctx, const char *text);
 
 #endif

@@ -81,8 +81,7 @@ void dlr_cohort_fill(dlr_cohort *cohort, dlr_tensor *const *tensors) {
 
 dlr_status dlr_count_together(dlr_context *ctx, dlr_tensor *const *parameters, int count) {
     const char *name = "count_together";
-    if (!dlr_check_members(ctx, name, parameters, count, 0)) return ctx->status;
-    dlr_backward_cancel(ctx);
+    if (!dlr_check_members(ctx, name, parameters, count, 0) || !dlr_check_no_pass(ctx, name)) return ctx->status;
     dlr_cohort *cohort = dlr_cohort_new(ctx, name, (size_t)count, 0);
     if (cohort) dlr_cohort_fill(cohort, parameters);
     dlr_cohort_release(cohort);
@@ -95,6 +94,11 @@ void dlr_exchange_roles(dlr_tensor *a, dlr_tensor *b) {
     b->member = first;
     if (a->member) a->member->tensor = a;
     if (b->member) b->member->tensor = b;
+    dlr_callback *hooks = a->hooks;
+    a->hooks = b->hooks;
+    b->hooks = hooks;
+    for (dlr_callback *hook = a->hooks; hook; hook = hook->next) hook->list = &a->hooks;
+    for (dlr_callback *hook = b->hooks; hook; hook = hook->next) hook->list = &b->hooks;
 }
 
 double dlr_cohort_samples(const dlr_cohort *cohort) {

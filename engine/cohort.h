@@ -57,6 +57,7 @@ typedef struct dlr_weighing {
     dlr_cohort *cohorts;
 
     bool decided, prepared;
+    size_t scaled;      /* the roots whose gradients have been */
     size_t done, stage; /* the nodes that have been passed, and the collective ones among them */
 } dlr_weighing;
 

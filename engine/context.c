@@ -1,5 +1,5 @@
 /* Contexts: their settings, their error and their generator's state. */
-#include "context.h"
+#include "autograd.h"
 #include "cpu/cpu.h"
 #include "cpu/host.h"
 #include "plan/constants.h"
@@ -156,12 +156,14 @@ dlr_context *dlr_context_new(const dlr_context_options *options) {
 
 void dlr_context_free(dlr_context *ctx) {
     if (!ctx) return;
-    dlr_backward_cancel(ctx);
+    dlr_backward_unwind(ctx, 0);
     dlr_averagers_free(ctx);
     dlr_recording_free(ctx);
     dlr_plans_free(ctx);
     ctx->scope_count = 0;
     dlr_sweep(ctx, false);
+    while (ctx->retired) dlr_next_retired(ctx);
+    dlr_site_release(ctx, ctx->site);
     dlr_free(ctx->held);
     dlr_free(ctx->scopes);
     dlr_free(ctx->pass.nodes);

@@ -3,23 +3,10 @@
 #define DLR_CONTEXT_H
 
 #include "choices.h"
-#include "cohort.h"
 #include "devices.h"
 #include "loans.h"
-#include "op.h"
+#include "pass.h"
 #include "plan/recording.h"
-
-/* A backward pass, kept here so that it can be suspended between any two ops. */
-typedef struct dlr_pass {
-    bool active, retain_graph;
-    dlr_node **nodes; /* every node that the root reaches, latest first */
-    size_t count, capacity, next;
-    dlr_tensor **dx; /* the gradients of nodes[next]'s inputs, once `computed` */
-    size_t dx_capacity;
-    bool computed;
-    uint64_t visit;
-    dlr_weighing weighing;
-} dlr_pass;
 
 struct dlr_context {
     dlr_status status;
@@ -43,6 +30,10 @@ struct dlr_context {
     dlr_node *dead_nodes;
     bool burying;
     dlr_pass pass;
+    dlr_callback *newest_hook, *retired; /* see dlr_next_retired() */
+    int64_t hooks_made;
+    bool detects_anomaly;
+    struct dlr_site *site; /* of the nodes that are made now, while that is on */
     dlr_averager *averagers;
     bool no_sync;         /* see dlr_set_gradient_sync() */
     dlr_tensor *received; /* see dlr_keep_received() */

@@ -17,6 +17,7 @@ bool dlr_is_tracked(const dlr_context *ctx, const dlr_tensor *x) {
 const char *dlr_grad_op_name(const dlr_tensor *x) {
     return dlr_is_stale_view(x) ? "view" : x->node ? x->node->op->name : NULL;
 }
+double dlr_write_count(const dlr_tensor *x) { return (double)x->storage->version; }
 
 /* A parameter must be writable, so one that came from reshape gets a copy of its values to itself. */
 static bool own_values(dlr_context *ctx, dlr_tensor *x) {
@@ -80,19 +81,25 @@ dlr_status dlr_set_grad(dlr_context *ctx, dlr_tensor *x, dlr_tensor *grad) {
 
 static size_t node_bytes(int count) { return sizeof(dlr_node) + (size_t)count * sizeof(dlr_edge); }
 
-static void connect(dlr_context *ctx, dlr_edge *edge, dlr_tensor *x) {
-    if (!x) {
-        memset(edge, 0, sizeof *edge);
-        return;
-    }
-    edge->node = x->node;
-    edge->leaf = x->requires_grad && !x->node ? dlr_keep(ctx, x) : NULL;
-    if (edge->node) edge->node->refs++;
+void dlr_describe_edge(dlr_edge *edge, const dlr_tensor *x) {
+    edge->node = NULL;
+    edge->leaf = NULL;
     edge->device = x->storage->device;
     edge->dtype = x->dtype;
     edge->ndim = x->ndim;
     memcpy(edge->shape, x->shape, sizeof edge->shape);
     memcpy(edge->stride, x->stride, sizeof edge->stride);
+}
+
+static void connect(dlr_context *ctx, dlr_edge *edge, dlr_tensor *x) {
+    if (!x) {
+        memset(edge, 0, sizeof *edge);
+        return;
+    }
+    dlr_describe_edge(edge, x);
+    edge->node = x->node;
+    edge->leaf = x->requires_grad && !x->node ? dlr_keep(ctx, x) : NULL;
+    if (edge->node) edge->node->refs++;
 }
 
 dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const dlr_call *call,
@@ -102,9 +109,13 @@ dlr_node *dlr_node_new(dlr_context *ctx, const dlr_op *op, unsigned saves, const
     if (dlr_failed(ctx)) return NULL;
     dlr_node *node = dlr_small_take(&ctx->small, node_bytes(count));
     if (!node) return dlr_fail_host_memory(ctx, op->name);
-    *node =
-        (dlr_node){.op = op, .count = count, .layer = ctx->origin.layer, .refs = 1, .sequence = ++ctx->node_sequence};
+    ctx->node_sequence += 2; /* which leaves room for a collector right below each node */
+    *node = (dlr_node){.op = op, .count = count, .layer = ctx->origin.layer, .refs = 1, .sequence = ctx->node_sequence};
     for (int k = 0; k < count; k++) connect(ctx, &node->edge[k], inputs[k]);
+    if (ctx->detects_anomaly && !(node->site = dlr_current_site(ctx))) {
+        dlr_node_release(ctx, node);
+        return NULL;
+    }
     if (!call) return node;
     memcpy(node->saved.attr, call->attr, sizeof call->attr);
     memcpy(node->saved.num, call->num, sizeof call->num);
@@ -123,10 +134,13 @@ void dlr_node_drop_saved(dlr_context *ctx, dlr_node *node) {
     for (int k = 0; k < DLR_MAX_OPERANDS; k++) dlr_release(ctx, dlr_operand(&node->saved, k));
     memset(node->saved.in, 0, sizeof node->saved.in);
     memset(node->saved.out, 0, sizeof node->saved.out);
+    if (node->custom) dlr_custom_drop_saved(ctx, node->custom);
 }
 
 void dlr_node_drop_edges(dlr_context *ctx, dlr_node *node) {
     for (dlr_edge *edge = node->edge; edge < node->edge + node->count; edge++) {
+        if (edge->node && edge->node->custom) dlr_custom_forget(edge->node->custom, node);
+        if (edge->leaf && edge->leaf->collector == node) edge->leaf->collector = NULL;
         dlr_node_release(ctx, edge->node);
         dlr_release(ctx, edge->leaf);
         edge->node = NULL;
@@ -145,6 +159,9 @@ void dlr_node_release(dlr_context *ctx, dlr_node *node) {
         ctx->dead_nodes = node->next;
         dlr_node_drop_saved(ctx, node);
         dlr_node_drop_edges(ctx, node);
+        if (node->hooks) dlr_drop_hooks(ctx, &node->hooks);
+        if (node->custom) dlr_custom_free(ctx, node->custom);
+        if (node->site) dlr_site_release(ctx, node->site);
         dlr_small_give(&ctx->small, node, node_bytes(node->count));
     }
     ctx->burying = false;
@@ -155,6 +172,10 @@ dlr_tensor *dlr_attach(dlr_context *ctx, dlr_tensor *y, dlr_node *node) {
     dlr_node *earlier = y->node;
     y->node = node;
     y->requires_grad = true;
+    if (earlier && earlier->retainer == y) {
+        earlier->retainer = NULL;
+        node->retainer = y;
+    }
     dlr_node_release(ctx, earlier);
     return y;
 }
@@ -165,6 +186,7 @@ dlr_tensor *dlr_track(dlr_context *ctx, const dlr_op *op, const dlr_call *call, 
     bool tracked = false;
     for (int k = 0; k < count; k++) tracked |= dlr_is_tracked(ctx, inputs[k]);
     if (!tracked || !dlr_is_float(y->dtype)) return y;
+    if (ctx->detects_anomaly && !op->view && !dlr_check_tracked_result(ctx, op->name, y)) return NULL;
     return dlr_attach(ctx, y, dlr_node_new(ctx, op, op->saves, call, inputs, count));
 }
 

@@ -29,6 +29,10 @@ typedef struct dlr_op {
     bool view;         /* only shows its input in another way; such a node outlasts a backward pass */
     bool random;       /* takes the next draw from the generator */
     bool collective;   /* grad() meets other ranks, so it runs even if `dy` is zero; the result is like input 0 */
+    /* grad() also works under create_graph. Tracking is then on, a saved floating-point in[k] stands in the graph where
+     * input k did, and out[0] where the result did; so it must use tracked ops alone, and no other saved value that
+     * depends on the inputs. Without this, a second derivative is an error. */
+    bool higher_order;
     /* Sets dx[k] for each input k with dlr_needs_grad(), using other ops; tracking is off. dx[k] may have any type and
      * any shape that broadcasts with the input's: the engine sums, expands, converts and moves it. It may be `dy`
      * itself, or NULL for zero. `dy` has the result's shape and type but any strides, 0 included, and must not be
@@ -50,6 +54,15 @@ typedef struct dlr_edge {
     int64_t stride[DLR_MAX_DIMS];
 } dlr_edge;
 
+/* What the innermost backward pass that reaches a node does with it. */
+typedef struct dlr_role {
+    uint8_t level;  /* of that pass; 0 if there is none */
+    bool selective; /* the pass is after some tensors' gradients only */
+    bool runs;      /* it passes the gradient on */
+    bool captured;  /* its sum is a result of the pass */
+    bool shared;    /* an outer pass reaches it too */
+} dlr_role;
+
 struct dlr_node {
     const dlr_op *op;
     dlr_call saved; /* attr and num as given; of in and out, only those in op->saves */
@@ -58,17 +71,31 @@ struct dlr_node {
 
     uint64_t versions[DLR_MAX_OPERANDS];
     int64_t refs;
-    uint64_t sequence; /* later nodes have higher numbers */
-    uint64_t visit;    /* the last backward pass that reached it */
+    uint64_t sequence; /* above that of its inputs' nodes */
     bool freed;
+    dlr_role role;
     dlr_tensor *sum; /* during a backward pass: the gradient of its result so far */
     dlr_node *next;
+
+    struct dlr_callback *hooks;
+    dlr_tensor *retainer;      /* its result, which it does not keep alive, if that retains its gradient */
+    struct dlr_custom *custom; /* of a user's op */
+    struct dlr_site *site;     /* where it was made, if anomalies were being detected */
 
     dlr_edge edge[];
 };
 
+/* The node that takes the gradient of input `k` in the running pass, or NULL. */
+static inline dlr_node *dlr_receiver(const dlr_node *node, int k) {
+    dlr_node *receiver = node->edge[k].leaf ? node->edge[k].leaf->collector : node->edge[k].node;
+    return receiver && receiver != node && receiver->role.level == node->role.level ? receiver : NULL;
+}
+
 static inline bool dlr_needs_grad(const dlr_node *node, int k) {
-    return k < node->count && (node->edge[k].node || node->edge[k].leaf);
+    if (k >= node->count) return false;
+    if (!node->role.selective) return node->edge[k].node || node->edge[k].leaf;
+    const dlr_node *receiver = dlr_receiver(node, k);
+    return receiver && (receiver->role.runs || receiver->role.captured);
 }
 
 /* Runs or records the kernel, then adds a node to the graph if the op has a gradient and an input requires one. Returns

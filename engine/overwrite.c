@@ -1,6 +1,7 @@
 /* Gradients through in-place writes. A write to a view is a write to its base, so both gradients here lay `dy` out as
  * the base is laid out, and then look at it through the view's strides: attr[0..7], with the offset in attr[8]. */
 #include "autograd.h"
+#include "ops/views.h"
 #include <string.h>
 
 enum { OFFSET = DLR_MAX_DIMS };
@@ -11,8 +12,7 @@ static dlr_call geometry_of(const dlr_tensor *view) {
     return call;
 }
 
-static dlr_tensor *restride(dlr_context *ctx, dlr_tensor *x, const int64_t *shape, const int64_t *stride, int ndim) {
-    dlr_tensor *y = dlr_alias(ctx, x);
+static dlr_tensor *restride(dlr_tensor *y, const int64_t *shape, const int64_t *stride, int ndim) {
     if (!y) return NULL;
     y->ndim = ndim;
     memcpy(y->shape, shape, sizeof *shape * (size_t)ndim);
@@ -23,11 +23,12 @@ static dlr_tensor *restride(dlr_context *ctx, dlr_tensor *x, const int64_t *shap
 static dlr_tensor *zeros_like_base(dlr_context *ctx, const dlr_edge *base) {
     int64_t span = 1;
     for (int d = 0; d < base->ndim; d++) span += dlr_max64(base->shape[d] - 1, 0) * base->stride[d];
-    return restride(ctx, dlr_new_full(ctx, base->dtype, &span, 1, 0), base->shape, base->stride, base->ndim);
+    return restride(dlr_new_full(ctx, base->dtype, &span, 1, 0), base->shape, base->stride, base->ndim);
 }
 
+/* Taken before `whole` is written to, so that under create_graph it follows those writes as any view does. */
 static dlr_tensor *window(dlr_context *ctx, const dlr_node *node, dlr_tensor *whole, const int64_t *shape, int ndim) {
-    dlr_tensor *part = restride(ctx, whole, shape, node->saved.attr, ndim);
+    dlr_tensor *part = restride(dlr_view_of(ctx, whole), shape, node->saved.attr, ndim);
     if (part && dlr_numel(part)) part->offset = node->saved.attr[OFFSET];
     return part;
 }
@@ -60,7 +61,7 @@ static void view_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dl
     dlr_add_overlapping(ctx, window(ctx, node, dx[0], dy->shape, dy->ndim), dy);
 }
 
-static const dlr_op view_op = {.name = "view", .view = true, .grad = view_grad};
+static const dlr_op view_op = {.name = "view", .view = true, .higher_order = true, .grad = view_grad};
 
 bool dlr_refresh_view(dlr_context *ctx, dlr_tensor *x) {
     if (!dlr_is_stale_view(x)) return true;
@@ -72,14 +73,15 @@ bool dlr_refresh_view(dlr_context *ctx, dlr_tensor *x) {
 
 /* The written part's gradient goes to the source, and the rest to what the base was before. */
 static void overwrite_part_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    dx[0] = dlr_copy_(ctx, zeros_like_base(ctx, &node->edge[0]), dy);
+    dx[0] = zeros_like_base(ctx, &node->edge[0]);
     dlr_tensor *part = window(ctx, node, dx[0], node->edge[1].shape, node->edge[1].ndim);
+    dlr_copy_(ctx, dx[0], dy);
     if (dlr_needs_grad(node, 1)) dx[1] = dlr_clone(ctx, part);
     dlr_fill_(ctx, part, 0);
 }
 
 static const dlr_op overwrite_all_op = {.name = "copy_", .grad = dlr_identity_grad};
-static const dlr_op overwrite_part_op = {.name = "copy_", .grad = overwrite_part_grad};
+static const dlr_op overwrite_part_op = {.name = "copy_", .higher_order = true, .grad = overwrite_part_grad};
 
 dlr_node *dlr_overwrite_node(dlr_context *ctx, dlr_tensor *x, dlr_tensor *source) {
     if (!x->base) return dlr_node_new(ctx, &overwrite_all_op, 0, NULL, &source, 1);

@@ -13,6 +13,8 @@ void dlr_release(dlr_context *ctx, dlr_tensor *x) {
     while (x && --x->refs == 0) {
         dlr_tensor *grad = x->grad;
         if (x->member) dlr_cohort_leave(x);
+        if (x->hooks) dlr_drop_hooks(ctx, &x->hooks);
+        if (x->node && x->node->retainer == x) x->node->retainer = NULL;
         x->storage->refs--;
         dlr_storage_drop_if_unused(ctx, x->storage);
         dlr_node_release(ctx, x->node);

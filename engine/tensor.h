@@ -43,9 +43,11 @@ struct dlr_tensor {
     bool untracked_view; /* a view taken, with tracking off, of a tensor that requires a gradient */
     dlr_node *node;      /* how it was computed; NULL for a leaf */
     dlr_tensor *grad;
-    struct dlr_member *member; /* its place in a cohort, if it has one; see cohort.h */
-    dlr_tensor *base;          /* for a view: the tensor, no view itself, whose elements it shows */
-    uint64_t rewrites;         /* tracked in-place writes: of a base, how many; of a view, how many its node knows of */
+    struct dlr_callback *hooks; /* of a leaf; another tensor's are its node's */
+    dlr_node *collector;        /* of a leaf whose whole gradient a running backward pass needs in one piece */
+    struct dlr_member *member;  /* its place in a cohort, if it has one; see cohort.h */
+    dlr_tensor *base;           /* for a view: the tensor, no view itself, whose elements it shows */
+    uint64_t rewrites; /* tracked in-place writes: of a base, how many; of a view, how many its node knows of */
 };
 
 /* New tensors belong to the current scope and have no values yet. They are NULL on a pending error, a negative size or

@@ -116,14 +116,17 @@ bool dlr_weighing_prepare(dlr_context *ctx) {
             member->rescaled = true;
         }
     }
-    /* Without samples no gradient sets out, so nothing is multiplied by the NaN that their mean is. */
-    dlr_node *top = ctx->pass.nodes[0];
-    if (weighing->count == 0) {
-        dlr_release(ctx, top->sum);
-        top->sum = NULL;
+    for (; weighing->scaled < ctx->pass.root_count; weighing->scaled++) {
+        /* Without samples no gradient sets out, so nothing is multiplied by the NaN that their mean is. */
+        dlr_node *top = ctx->pass.nodes[weighing->scaled];
+        if (weighing->count == 0) {
+            dlr_release(ctx, top->sum);
+            top->sum = NULL;
+        }
+        if (!rescale(ctx, top->sum, weighing->count / weighing->divisor)) return false;
     }
-    weighing->prepared = rescale(ctx, top->sum, weighing->count / weighing->divisor);
-    return weighing->prepared;
+    weighing->prepared = true;
+    return true;
 }
 
 double dlr_weighing_factor(const dlr_weighing *weighing, const dlr_tensor *leaf) {

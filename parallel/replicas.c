@@ -188,7 +188,7 @@ dlr_status dlr_replicate(dlr_context *ctx, dlr_group *group, const dlr_replica *
     dlr_replica checked;
     if (!check_replica(ctx, name, group, replica, &checked)) return dlr_error_status(ctx);
     if (dlr_group_size(group) == 1) return dlr_count_together(ctx, checked.tensors, checked.parameter_count);
-    dlr_backward_cancel(ctx);
+    if (!dlr_check_no_pass(ctx, name)) return dlr_error_status(ctx);
 
     dlr_averaging *self = averaging_for(ctx, group);
     dlr_replicated *added = self && make_room(self, count_of(&checked)) ? calloc(1, sizeof *added) : NULL;

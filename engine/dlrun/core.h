@@ -152,7 +152,7 @@ DLR_API bool dlr_grad_enabled(const dlr_context *ctx);
 /* Marks a floating-point leaf as a parameter, or freezes it. */
 DLR_API dlr_status dlr_set_requires_grad(dlr_context *ctx, dlr_tensor *x, bool requires_grad);
 DLR_API bool dlr_requires_grad(const dlr_tensor *x);
-/* Whether `x` was made without a tracked op. Only leaves collect gradients. */
+/* Whether `x` was made without a tracked op. Only leaves collect gradients, but see dlr_retain_grad(). */
 DLR_API bool dlr_is_leaf(const dlr_tensor *x);
 /* The gradient that `x` has collected, or NULL, with no error, if it has none. It has the memory order of `x`. */
 DLR_API dlr_tensor *dlr_grad(dlr_context *ctx, dlr_tensor *x);

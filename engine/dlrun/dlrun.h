@@ -24,6 +24,7 @@ extern "C" {
 
 #include "dlrun/core.h"
 
+#include "dlrun/autograd.h"
 #include "dlrun/devices.h"
 #include "dlrun/dlpack.h"
 #include "dlrun/indexing.h"

@@ -41,21 +41,33 @@ static bool check_list_of_slices(dlr_context *ctx, const char *name, const dlr_t
 
 /* ---- Reading ---- */
 
-static const dlr_op gather_values = {.name = "gather", .kernel = DLR_KERNEL_GATHER};
-static const dlr_op scatter_values = {.name = "scatter", .kernel = DLR_KERNEL_SCATTER};
+static void gather_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+static void sums_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+
+#define GATHER_OP(op_name) \
+    { .name = op_name, .kernel = DLR_KERNEL_GATHER, .saves = DLR_SAVE_IN(1), .higher_order = true, .grad = gather_grad }
+static const dlr_op gather_op = GATHER_OP("gather"), index_select_op = GATHER_OP("index_select"),
+                    take_op = GATHER_OP("take");
+/* Adds in[0] to zeros. */
+static const dlr_op sums_op = {
+    .name = "scatter", .kernel = DLR_KERNEL_SCATTER, .saves = DLR_SAVE_IN(1), .higher_order = true, .grad = sums_grad};
 
 static void gather_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     const dlr_call *call = &node->saved;
-    dx[0] = dlr_apply(ctx, &scatter_values,
+    dx[0] = dlr_apply(ctx, &sums_op,
                       &(dlr_call){.in = {dy, call->in[1]},
                                   .out = {dlr_zeros_for_input(ctx, node, 0)},
                                   .attr = {call->attr[DIM], call->attr[WRAPS], true}});
 }
 
-#define GATHER_OP(op_name) \
-    { .name = op_name, .kernel = DLR_KERNEL_GATHER, .saves = DLR_SAVE_IN(1), .grad = gather_grad }
-static const dlr_op gather_op = GATHER_OP("gather"), index_select_op = GATHER_OP("index_select"),
-                    take_op = GATHER_OP("take");
+/* The gradient of what a scatter wrote. */
+static void sums_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
+    dlr_tensor *index = node->saved.in[1];
+    dx[0] = dlr_apply(ctx, &gather_op,
+                      &(dlr_call){.in = {dy, index},
+                                  .out = {dlr_new(ctx, "scatter", dy->dtype, index->shape, index->ndim)},
+                                  .attr = {node->saved.attr[DIM], node->saved.attr[WRAPS]}});
+}
 
 dlr_tensor *dlr_select_slices(dlr_context *ctx, const char *name, dlr_tensor *x, int dim, dlr_tensor *index) {
     if (!DLR_GIVEN(ctx, name, x, index)) return NULL;
@@ -104,20 +116,24 @@ dlr_tensor *dlr_take(dlr_context *ctx, dlr_tensor *x, dlr_tensor *index) {
 
 /* ---- Writing ---- */
 
-/* The node's inputs are the tensor written to and the source. */
+/* Writes call->in[0] to a copy of `target`. The node's inputs are those two. */
+static dlr_tensor *write_to_copy(dlr_context *ctx, const dlr_op *op, dlr_call *call, dlr_tensor *target) {
+    bool tracking = dlr_set_grad_enabled(ctx, false);
+    call->out[0] = dlr_clone(ctx, target);
+    dlr_apply(ctx, op, call);
+    dlr_set_grad_enabled(ctx, tracking);
+    return dlr_track(ctx, op, call, call->out[0], (dlr_tensor *[]){target, call->in[0]}, 2);
+}
+
 static void scatter_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    dlr_tensor *index = node->saved.in[1];
-    dlr_call call = {.in = {dy, index}, .attr = {node->saved.attr[DIM], node->saved.attr[WRAPS]}};
-    if (dlr_needs_grad(node, 1)) {
-        call.out[0] = dlr_new(ctx, "scatter", dy->dtype, index->shape, index->ndim);
-        dx[1] = dlr_apply(ctx, &gather_values, &call);
-    }
+    if (dlr_needs_grad(node, 1)) sums_grad(ctx, node, dy, &dx[1]);
     if (!dlr_needs_grad(node, 0)) return;
     dx[0] = dy;
     if (node->saved.attr[ADDS]) return;
-    call.in[0] = dlr_expand(ctx, dlr_new_full(ctx, dy->dtype, NULL, 0, 0), index->shape, index->ndim);
-    call.out[0] = dlr_clone(ctx, dy);
-    dx[0] = dlr_apply(ctx, &scatter_values, &call);
+    dlr_tensor *index = node->saved.in[1];
+    dlr_tensor *zeros = dlr_expand(ctx, dlr_new_full(ctx, dy->dtype, NULL, 0, 0), index->shape, index->ndim);
+    dlr_call call = {.in = {zeros, index}, .attr = {node->saved.attr[DIM], node->saved.attr[WRAPS]}};
+    dx[0] = write_to_copy(ctx, node->op, &call, dy);
 }
 
 typedef enum write_form { BY_ELEMENT, BY_SLICE, SLICES_TO_VALUE } write_form;
@@ -181,19 +197,19 @@ static dlr_tensor *scatter(dlr_context *ctx, const write_op *write, dlr_tensor *
         call.out[0] = target;
         return dlr_apply(ctx, &write->op, &call) ? x : NULL;
     }
-    bool tracking = dlr_set_grad_enabled(ctx, false);
-    call.out[0] = dlr_clone(ctx, target);
-    dlr_apply(ctx, &write->op, &call);
-    dlr_set_grad_enabled(ctx, tracking);
-    dlr_tensor *y = dlr_track(ctx, &write->op, &call, call.out[0], (dlr_tensor *[]){target, call.in[0]}, 2);
-    y = dlr_scalar_if(ctx, y, x);
+    dlr_tensor *y = dlr_scalar_if(ctx, write_to_copy(ctx, &write->op, &call, target), x);
     return in_place ? dlr_copy_(ctx, x, y) : y;
 }
 
 /* Defines dlr_NAME() and dlr_NAME_(). */
 #define WRITE_OP(op_name, form, adds) \
-    static const write_op op_name##_op = { \
-        {.name = #op_name, .kernel = DLR_KERNEL_SCATTER, .saves = DLR_SAVE_IN(1), .grad = scatter_grad}, form, adds}; \
+    static const write_op op_name##_op = {{.name = #op_name, \
+                                           .kernel = DLR_KERNEL_SCATTER, \
+                                           .saves = DLR_SAVE_IN(1), \
+                                           .higher_order = true, \
+                                           .grad = scatter_grad}, \
+                                          form, \
+                                          adds}; \
     dlr_tensor *dlr_##op_name(dlr_context *ctx, dlr_tensor *x, int64_t dim, dlr_tensor *index, dlr_tensor *source) { \
         return scatter(ctx, &op_name##_op, x, dim, index, source, false); \
     } \

@@ -17,7 +17,7 @@ static void cat_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr
     }
 }
 
-static const dlr_op cat_op = {.name = "cat", .grad = cat_grad};
+static const dlr_op cat_op = {.name = "cat", .higher_order = true, .grad = cat_grad};
 
 static bool is_placeholder(const dlr_tensor *x) { return x->ndim == 1 && x->shape[0] == 0; }
 
@@ -116,7 +116,7 @@ static void pad_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr
     dx[0] = interior(ctx, dy, node->saved.attr, node->edge[0].shape);
 }
 
-static const dlr_op pad_op = {.name = "pad", .grad = pad_grad};
+static const dlr_op pad_op = {.name = "pad", .higher_order = true, .grad = pad_grad};
 
 /* Carries out the negative amounts, and leaves 0 in their place. */
 static dlr_tensor *crop(dlr_context *ctx, dlr_tensor *x, margins *pad) {

@@ -17,22 +17,29 @@ static dlr_tensor *new_factor_grad(dlr_context *ctx, const dlr_node *node, int k
     return dlr_new(ctx, "matmul", dy->dtype, shape, dy->ndim);
 }
 
+static dlr_tensor *transposed(dlr_context *ctx, dlr_tensor *x) { return dlr_transpose(ctx, x, -2, -1); }
+
+static dlr_tensor *factor_grad(dlr_context *ctx, const dlr_node *node, int k, dlr_tensor *dy, dlr_tensor *left,
+                               dlr_tensor *right) {
+    if (dlr_grad_enabled(ctx)) return dlr_matmul(ctx, left, right);
+    return dlr_multiply_into(ctx, "matmul", new_factor_grad(ctx, node, k, dy), left, right, NULL);
+}
+
 /* y = a b, so da = dy b' and db = a' dy. */
 static void matmul_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     dlr_tensor *a = node->saved.in[0], *b = node->saved.in[1];
-    if (dlr_needs_grad(node, 0))
-        dx[0] =
-            dlr_multiply_into(ctx, "matmul", new_factor_grad(ctx, node, 0, dy), dy, dlr_matrix_transpose(ctx, b), NULL);
+    if (dlr_needs_grad(node, 0)) dx[0] = factor_grad(ctx, node, 0, dy, dy, transposed(ctx, b));
     if (!dlr_needs_grad(node, 1)) return;
     if (node->edge[1].ndim == 2) { /* one product also sums over the batch */
         a = dlr_as_matrix(ctx, a);
         dy = dlr_as_matrix(ctx, dy);
         if (!dy) return;
     }
-    dx[1] = dlr_multiply_into(ctx, "matmul", new_factor_grad(ctx, node, 1, dy), dlr_matrix_transpose(ctx, a), dy, NULL);
+    dx[1] = factor_grad(ctx, node, 1, dy, transposed(ctx, a), dy);
 }
 
-static const dlr_op matmul_op = {.name = "matmul", .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .grad = matmul_grad};
+static const dlr_op matmul_op = {
+    .name = "matmul", .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .higher_order = true, .grad = matmul_grad};
 
 static int64_t size_from_end(const dlr_tensor *x, int place) {
     return place <= x->ndim ? x->shape[x->ndim - place] : 1;

@@ -77,10 +77,11 @@ dlr_tensor *dlr_median_all(dlr_context *ctx, dlr_tensor *x) {
 static dlr_tensor *running_sums(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool backwards);
 
 static void cumsum_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    dx[0] = running_sums(ctx, dy, node->saved.attr[0], true);
+    dx[0] = running_sums(ctx, dy, node->saved.attr[0], !node->saved.attr[1]);
 }
 
-static const dlr_op cumsum_op = {.name = "cumsum", .kernel = DLR_KERNEL_CUMSUM, .grad = cumsum_grad};
+static const dlr_op cumsum_op = {
+    .name = "cumsum", .kernel = DLR_KERNEL_CUMSUM, .higher_order = true, .grad = cumsum_grad};
 
 static dlr_tensor *running_sums(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool backwards) {
     if (!x) return NULL;

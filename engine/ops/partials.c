@@ -13,6 +13,10 @@ enum { A = DLR_SAVE_IN(0), B = DLR_SAVE_IN(1), C = DLR_SAVE_IN(2), Y = DLR_SAVE_
 #define ONLY_IF(condition, x) F3(WHERE, condition, x, N(0))
 #define UNLESS(condition, x) F3(WHERE, condition, N(0), x)
 #define ZERO dlr_full_like(ctx, dy, dy->dtype, 0)
+/* `x`, for a branch that is not taken where `condition` holds. Under create_graph it is 1 there, since an infinite
+ * derivative would meet the zero gradient of that branch. */
+#define SAFE(condition, x) (dlr_grad_enabled(ctx) ? F3(WHERE, condition, N(1), x) : (x))
+#define ZERO_POWER F2(LOGICAL_AND, F2(EQ, a, N(0)), F2(GE, b, N(0)))
 #define HALVED_AT_TIES F3(WHERE, F2(EQ, a, b), TIMES(N(0.5)), dy)
 
 /* Arithmetic on a number alone would run in float32, whatever the type of the op. */
@@ -30,7 +34,7 @@ static dlr_tensor *typed(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *dy) 
     X(SQUARE,       0, A,         TIMES(F2(MUL, a, N(2)))) \
     X(CUBE,         0, A,         TIMES(F2(MUL, F1(SQUARE, a), N(3)))) \
     X(SQRT,         0, Y,         OVER(F2(MUL, y, N(2)))) \
-    X(SAFE_SQRT,    0, Y,         UNLESS(F2(EQ, y, N(0)), OVER(F2(MUL, y, N(2))))) \
+    X(SAFE_SQRT,    0, Y,         UNLESS(F2(EQ, y, N(0)), OVER(F2(MUL, SAFE(F2(EQ, y, N(0)), y), N(2))))) \
     X(RSQRT,        0, Y,         TIMES(F2(MUL, F1(SQUARE, y), F2(MUL, y, N(-0.5))))) \
     X(RECIPROCAL,   0, Y,         TIMES(F1(NEG, F1(SQUARE, y)))) \
     X(EXP,          0, Y,         TIMES(y)) \
@@ -74,9 +78,8 @@ static dlr_tensor *typed(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *dy) 
     X(REMAINDER,    1, A | B,     TIMES(F1(NEG, F2(FLOOR_DIVIDE, a, b)))) \
     X(FMOD,         0, 0,         dy) \
     X(FMOD,         1, A | B,     TIMES(F1(NEG, F2(TRUNC_DIVIDE, a, b)))) \
-    X(POW,          0, A | B,     UNLESS(F2(EQ, b, N(0)), TIMES(F2(MUL, b, F2(POW, a, F2(SUB, TYPED(b), N(1))))))) \
-    X(POW,          1, A | B | Y, TIMES(UNLESS(F2(LOGICAL_AND, F2(EQ, a, N(0)), F2(GE, b, N(0))), \
-                                               F2(MUL, y, F1(LOG, TYPED(a)))))) \
+    X(POW,          0, A | B,     base_partial(ctx, a, b, dy)) \
+    X(POW,          1, A | B | Y, TIMES(UNLESS(ZERO_POWER, F2(MUL, y, F1(LOG, SAFE(ZERO_POWER, TYPED(a))))))) \
     X(ATAN2,        0, A | B,     TIMES(angle_partial(ctx, TYPED(b), TYPED(a)))) \
     X(ATAN2,        1, A | B,     TIMES(F1(NEG, angle_partial(ctx, TYPED(a), TYPED(b))))) \
     X(MINIMUM,      0, A | B,     UNLESS(F2(GT, a, b), HALVED_AT_TIES)) \
@@ -91,7 +94,8 @@ static dlr_tensor *typed(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *dy) 
     X(CLAMP,        1, A | B | C, ONLY_IF(F2(LOGICAL_AND, F2(LT, a, b), F2(LT, b, c)), dy)) \
     X(CLAMP,        2, A | B | C, ONLY_IF(F2(LOGICAL_OR, F2(GT, a, c), F2(LT, c, b)), dy)) \
     X(LEAKY_RELU,   0, A | B,     F3(LEAKY_RELU_GRAD, a, dy, b)) \
-    X(ELU,          0, A | B,     F3(WHERE, F2(GT, a, N(0)), dy, TIMES(F2(MUL, F1(EXP, a), b)))) \
+    X(ELU,          0, A | B,     F3(WHERE, F2(GT, a, N(0)), dy, \
+                                     TIMES(F2(MUL, F1(EXP, SAFE(F2(GT, a, N(0)), a)), b)))) \
     X(SOFTPLUS,     0, A | B | C, F3(WHERE, F2(GT, F2(MUL, a, b), c), dy, TIMES(F1(SIGMOID, F2(MUL, a, b))))) \
     X(WHERE,        1, A,         ONLY_IF(a, dy)) \
     X(WHERE,        2, A,         UNLESS(a, dy)) \
@@ -100,13 +104,52 @@ static dlr_tensor *typed(dlr_context *ctx, dlr_tensor *x, const dlr_tensor *dy) 
     X(LERP,         2, A | B,     TIMES(F2(SUB, TYPED(b), a))) \
     X(ADD_SCALED,   0, 0,         dy) \
     X(ADD_SCALED,   1, C,         F2(MUL, dy, c)) \
-    X(ADD_SCALED,   2, B,         F2(MUL, dy, b))
+    X(ADD_SCALED,   2, B,         F2(MUL, dy, b)) \
+    X(RELU_GRAD,       0, 0,     NULL) \
+    X(RELU_GRAD,       1, A,     F2(RELU_GRAD, a, dy)) \
+    X(LEAKY_RELU_GRAD, 0, 0,     NULL) \
+    X(LEAKY_RELU_GRAD, 1, A | C, F3(LEAKY_RELU_GRAD, a, dy, c)) \
+    X(SIGMOID_GRAD,    0, A | B, TIMES(F2(MUL, b, F3(ADD_SCALED, N(1), a, N(-2))))) \
+    X(SIGMOID_GRAD,    1, A,     F2(SIGMOID_GRAD, a, dy)) \
+    X(TANH_GRAD,       0, A | B, TIMES(F2(MUL, b, F2(MUL, a, N(-2))))) \
+    X(TANH_GRAD,       1, A,     F2(TANH_GRAD, a, dy)) \
+    X(SILU_GRAD,       0, A | B, TIMES(F2(MUL, b, gated_curvature(ctx, a, 1, 0)))) \
+    X(SILU_GRAD,       1, A,     F2(SILU_GRAD, a, dy)) \
+    X(GELU_GRAD,       0, A | B, TIMES(F2(MUL, b, gelu_curvature(ctx, a)))) \
+    X(GELU_GRAD,       1, A,     F2(GELU_GRAD, a, dy)) \
+    X(GELU_TANH_GRAD,  0, A | B, TIMES(F2(MUL, b, gated_curvature(ctx, a, 1.5957691216057308, 0.044715)))) \
+    X(GELU_TANH_GRAD,  1, A,     F2(GELU_TANH_GRAD, a, dy))
 /* clang-format on */
 
 /* a / (a^2 + b^2), and 0 at the origin. */
 static dlr_tensor *angle_partial(dlr_context *ctx, dlr_tensor *a, dlr_tensor *b) {
     dlr_tensor *squared = F2(ADD, F1(SQUARE, a), F1(SQUARE, b));
-    return UNLESS(F2(EQ, squared, N(0)), F2(DIV, a, squared));
+    return UNLESS(F2(EQ, squared, N(0)), F2(DIV, a, SAFE(F2(EQ, squared, N(0)), squared)));
+}
+
+/* b a^(b - 1) dy, and 0 where b is. A second derivative must still see b there, so then it is `a` that is masked. */
+static dlr_tensor *base_partial(dlr_context *ctx, dlr_tensor *a, dlr_tensor *b, dlr_tensor *dy) {
+    dlr_tensor *constant = F2(EQ, b, N(0));
+    a = SAFE(F2(LOGICAL_AND, constant, F1(LOGICAL_NOT, F2(GT, F1(ABS, a), N(0)))), a);
+    dlr_tensor *dx = TIMES(F2(MUL, b, F2(POW, a, F2(SUB, TYPED(b), N(1)))));
+    return dlr_grad_enabled(ctx) ? dx : UNLESS(constant, dx);
+}
+
+/* The second derivative of x s, where s = sigmoid(u) and u = scale (x + cubic x^3):
+ * s (1 - s) (2 u' + x (u'' + (1 - 2 s) u'^2)). */
+static dlr_tensor *gated_curvature(dlr_context *ctx, dlr_tensor *x, double scale, double cubic) {
+    dlr_tensor *square = F1(SQUARE, x),
+               *s = F1(SIGMOID, F2(MUL, x, F3(ADD_SCALED, N(scale), square, N(scale * cubic))));
+    dlr_tensor *slope = F3(ADD_SCALED, N(scale), square, N(3 * scale * cubic));
+    dlr_tensor *bend =
+        F3(ADD_SCALED, F2(MUL, F3(ADD_SCALED, N(1), s, N(-2)), F1(SQUARE, slope)), x, N(6 * scale * cubic));
+    return F2(SIGMOID_GRAD, s, F3(ADD_SCALED, F2(MUL, x, bend), slope, N(2)));
+}
+
+/* The normal density times 2 - x^2. */
+static dlr_tensor *gelu_curvature(dlr_context *ctx, dlr_tensor *x) {
+    dlr_tensor *square = F1(SQUARE, x);
+    return F2(MUL, F2(MUL, F1(EXP, F2(MUL, square, N(-0.5))), N(0.39894228040143268)), F2(SUB, N(2), square));
 }
 
 unsigned dlr_partial_saves(dlr_function function, int k) {

@@ -6,7 +6,7 @@
 enum { INPUTS = DLR_POINTWISE_INPUTS };
 
 #define DESCRIBE(id, text, arity, kind, ...) \
-    {{.name = (text), .kernel = DLR_KERNEL_POINTWISE, .grad = dlr_pointwise_grad}, arity, kind},
+    {{.name = (text), .kernel = DLR_KERNEL_POINTWISE, .higher_order = true, .grad = dlr_pointwise_grad}, arity, kind},
 
 static const struct {
     dlr_op op;
@@ -152,6 +152,7 @@ static dlr_tensor *apply(dlr_context *ctx, const operands *o) {
     dlr_tensor *y = compute(ctx, o, NULL);
     unsigned saves;
     if (!y || !is_tracked(ctx, o, &saves)) return y;
+    if (ctx->detects_anomaly && !dlr_check_tracked_result(ctx, o->name, y)) return NULL;
     dlr_call call = {.in = {o->in[0], o->in[1], o->in[2]}, .out = {y}, .attr = {o->function}};
     return dlr_attach(ctx, y,
                       dlr_node_new(ctx, &functions[o->function].op, saves, &call, o->in, functions[o->function].arity));

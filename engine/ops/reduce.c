@@ -55,7 +55,7 @@ static void mean_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dl
 }
 
 static const dlr_op sum_op = {.name = "sum", .kernel = DLR_KERNEL_REDUCE, .grad = dlr_identity_grad};
-static const dlr_op mean_op = {.name = "mean", .kernel = DLR_KERNEL_REDUCE, .grad = mean_grad};
+static const dlr_op mean_op = {.name = "mean", .kernel = DLR_KERNEL_REDUCE, .higher_order = true, .grad = mean_grad};
 
 dlr_tensor *dlr_sum_over(dlr_context *ctx, const dlr_extent *extent, dlr_tensor *x) {
     return reduce(ctx, &sum_op, DLR_REDUCE_SUM, extent, x, 1);
@@ -67,17 +67,42 @@ dlr_tensor *dlr_scaled_sum_over(dlr_context *ctx, const dlr_extent *extent, dlr_
 
 static const dlr_op prod_op;
 
+/* For each element, the product of the others along `dim`, by halves. It divides by nothing, so that its derivatives
+ * are right at zeros too. */
+static dlr_tensor *others_along(dlr_context *ctx, dlr_tensor *x, int64_t dim) {
+    if (dlr_failed(ctx)) return NULL;
+    int64_t size = x->shape[dim], half = size / 2;
+    if (size < 2) return dlr_full_like(ctx, x, x->dtype, 1);
+    dlr_tensor *a = dlr_narrow(ctx, x, dim, 0, half), *b = dlr_narrow(ctx, x, dim, half, half);
+    dlr_tensor *pairs[] = {dlr_mul(ctx, a, b), dlr_narrow(ctx, x, dim, 2 * half, size % 2)};
+    dlr_tensor *rest = others_along(ctx, dlr_cat(ctx, pairs, 2, dim), dim),
+               *paired = dlr_narrow(ctx, rest, dim, 0, half);
+    dlr_tensor *parts[] = {dlr_mul(ctx, paired, b), dlr_mul(ctx, paired, a),
+                           dlr_narrow(ctx, rest, dim, half, size % 2)};
+    return dlr_cat(ctx, parts, 3, dim);
+}
+
 /* The product of the others. Dividing gives it only where no other factor is zero, and else it is zero. */
 static void prod_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     dlr_extent extent = dlr_extent_of(node);
-    dlr_tensor *x = node->saved.in[0], *zero = dlr_number(ctx, 0), *is_zero = dlr_eq(ctx, x, zero);
+    dlr_tensor *x = node->saved.in[0];
+    if (dlr_grad_enabled(ctx)) {
+        dx[0] = dy;
+        for (const int64_t *dim = extent.dims; dim < extent.dims + extent.count; dim++) {
+            dx[0] = dlr_mul(ctx, dx[0], others_along(ctx, x, *dim));
+            x = dlr_prod(ctx, x, dim, 1, true);
+        }
+        return;
+    }
+    dlr_tensor *zero = dlr_number(ctx, 0), *is_zero = dlr_eq(ctx, x, zero);
     dlr_tensor *factors = dlr_where(ctx, is_zero, dlr_number(ctx, 1), x);
     dlr_tensor *others = dlr_div(ctx, reduce(ctx, &prod_op, DLR_REDUCE_PROD, &extent, factors, 1), factors);
     dlr_tensor *no_other_zero = dlr_eq(ctx, dlr_sum_over(ctx, &extent, is_zero), is_zero);
     dx[0] = dlr_where(ctx, no_other_zero, dlr_mul(ctx, others, dy), zero);
 }
 
-static const dlr_op prod_op = {.name = "prod", .kernel = DLR_KERNEL_REDUCE, .saves = DLR_SAVE_IN(0), .grad = prod_grad};
+static const dlr_op prod_op = {
+    .name = "prod", .kernel = DLR_KERNEL_REDUCE, .saves = DLR_SAVE_IN(0), .higher_order = true, .grad = prod_grad};
 
 /* Ties share the gradient. */
 static void extreme_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
@@ -90,6 +115,7 @@ static void extreme_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
 static const dlr_op extreme_op = {.name = "amin or amax",
                                   .kernel = DLR_KERNEL_REDUCE,
                                   .saves = DLR_SAVE_IN(0) | DLR_SAVE_OUT(0),
+                                  .higher_order = true,
                                   .grad = extreme_grad};
 static const dlr_op position_op = {.name = "argmin or argmax", .kernel = DLR_KERNEL_REDUCE};
 

@@ -6,7 +6,7 @@ static void reshape_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
     dx[0] = dlr_reshape(ctx, dy, node->edge[0].shape, node->edge[0].ndim);
 }
 
-const dlr_op dlr_reshape_op = {.name = "reshape", .view = true, .grad = reshape_grad};
+const dlr_op dlr_reshape_op = {.name = "reshape", .view = true, .higher_order = true, .grad = reshape_grad};
 
 /* Works out the size given as -1, if any. */
 static bool complete_shape(dlr_context *ctx, const char *name, const dlr_tensor *x, const int64_t *given, int ndim,

@@ -19,16 +19,27 @@ dlr_tensor *dlr_mean(dlr_context *ctx, dlr_tensor *x, const int64_t *dims, int c
     return dlr_finish_reduction(ctx, &extent, dlr_scaled_sum_over(ctx, &extent, x, 1 / (double)extent.size));
 }
 
-/* Two passes, so that a large mean costs no accuracy. The deviations sum to zero, so no gradient needs to flow through
- * the mean. */
+/* The deviations sum to zero, so no gradient needs to flow through the mean; but a second derivative does. */
+static void squares_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
+    dlr_extent extent = dlr_extent_of(node);
+    dlr_tensor *deviations = node->saved.in[0];
+    if (dlr_grad_enabled(ctx))
+        deviations = dlr_sub(ctx, deviations, dlr_scaled_sum_over(ctx, &extent, deviations, node->saved.num[0]));
+    dx[0] = dlr_mul(ctx, dlr_mul(ctx, deviations, dlr_number(ctx, 2)), dy);
+}
+
+static const dlr_op squares_op = {.name = "var", .saves = DLR_SAVE_IN(0), .higher_order = true, .grad = squares_grad};
+
+/* Two passes, so that a large mean costs no accuracy. */
 static dlr_tensor *spread(dlr_context *ctx, bool root, dlr_tensor *x, const int64_t *dims, int count, bool keepdim,
                           double correction) {
     dlr_extent extent;
     if (!check_real(ctx, &extent, root ? "std" : "var", x, dims, count, keepdim)) return NULL;
     double size = (double)extent.size;
     dlr_tensor *wide = widened(ctx, x), *mean = dlr_scaled_sum_over(ctx, &extent, dlr_detach(ctx, wide), 1 / size);
-    dlr_tensor *y =
-        dlr_scaled_sum_over(ctx, &extent, dlr_square(ctx, dlr_sub(ctx, wide, mean)), 1 / fmax(size - correction, 0));
+    dlr_call call = {.in = {dlr_sub(ctx, wide, mean)}, .attr = {0, extent.mask}, .num = {1 / size}};
+    dlr_tensor *squares = dlr_track(ctx, &squares_op, &call, dlr_square(ctx, dlr_detach(ctx, call.in[0])), call.in, 1);
+    dlr_tensor *y = dlr_scaled_sum_over(ctx, &extent, squares, 1 / fmax(size - correction, 0));
     if (root) y = dlr_pointwise(ctx, DLR_FUNCTION_SAFE_SQRT, y, NULL, NULL);
     return dlr_finish_reduction(ctx, &extent, dlr_cast(ctx, y, x->dtype));
 }
@@ -57,12 +68,17 @@ dlr_tensor *dlr_logsumexp(dlr_context *ctx, dlr_tensor *x, const int64_t *dims, 
 /* sign(x) (|x| / y)^(p - 1), and 0 where x or y is. */
 static void norm_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     dlr_tensor *x = node->saved.in[0], *y = node->saved.out[0], *zero = dlr_number(ctx, 0);
-    dlr_tensor *power = dlr_pow(ctx, dlr_div(ctx, dlr_abs(ctx, x), y), dlr_number(ctx, node->saved.num[0] - 1));
-    dlr_tensor *flat = dlr_logical_or(ctx, dlr_eq(ctx, x, zero), dlr_eq(ctx, y, zero));
+    dlr_tensor *flat = dlr_logical_or(ctx, dlr_eq(ctx, x, zero), dlr_eq(ctx, y, zero)), *size = dlr_abs(ctx, x);
+    if (dlr_grad_enabled(ctx)) { /* what is masked must have finite derivatives too */
+        size = dlr_where(ctx, flat, dlr_number(ctx, 1), size);
+        y = dlr_where(ctx, flat, dlr_number(ctx, 1), y);
+    }
+    dlr_tensor *power = dlr_pow(ctx, dlr_div(ctx, size, y), dlr_number(ctx, node->saved.num[0] - 1));
     dx[0] = dlr_where(ctx, flat, zero, dlr_mul(ctx, dlr_mul(ctx, dlr_sign(ctx, x), power), dy));
 }
 
-static const dlr_op norm_op = {.name = "norm", .saves = DLR_SAVE_IN(0) | DLR_SAVE_OUT(0), .grad = norm_grad};
+static const dlr_op norm_op = {
+    .name = "norm", .saves = DLR_SAVE_IN(0) | DLR_SAVE_OUT(0), .higher_order = true, .grad = norm_grad};
 
 static dlr_tensor *norm_over(dlr_context *ctx, const dlr_extent *extent, dlr_tensor *x, double p) {
     if (p == 2)

@@ -95,7 +95,7 @@ static void permute_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
     dx[0] = dlr_permute(ctx, dy, node->saved.attr, dy->ndim);
 }
 
-static const dlr_op permute_op = {.name = "permute", .view = true, .grad = permute_grad};
+static const dlr_op permute_op = {.name = "permute", .view = true, .higher_order = true, .grad = permute_grad};
 
 dlr_tensor *dlr_permute(dlr_context *ctx, dlr_tensor *x, const int64_t *dims, int count) {
     unsigned mask;
@@ -185,7 +185,7 @@ static void unfold_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, 
     dlr_add_overlapping(ctx, dlr_unfold(ctx, dx[0], attr[0], attr[1], attr[2]), dy);
 }
 
-static const dlr_op unfold_op = {.name = "unfold", .view = true, .grad = unfold_grad};
+static const dlr_op unfold_op = {.name = "unfold", .view = true, .higher_order = true, .grad = unfold_grad};
 
 dlr_tensor *dlr_unfold(dlr_context *ctx, dlr_tensor *x, int64_t dim, int64_t size, int64_t step) {
     int d;

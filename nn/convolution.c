@@ -1,4 +1,5 @@
 /* Convolutions. The transposed one is the gradient of the plain one's input, and the other way round. */
+#include "layout.h"
 #include "ops/products.h"
 #include "self_check/parts.h"
 #include <string.h>
@@ -13,42 +14,59 @@ static dlr_tensor *with_adjacent_channels(dlr_context *ctx, dlr_tensor *x) {
     return x->shape[1] <= 4 || x->stride[1] == 1 ? x : dlr_channels_last(ctx, x);
 }
 
-static dlr_tensor *input_grad(dlr_context *ctx, const dlr_node *node, const dlr_op *op, dlr_tensor *dy) {
-    const dlr_edge *x = &node->edge[0];
-    dlr_call call = {.in = {dy, node->saved.in[1]},
-                     .out = {dlr_new_channels_last(ctx, node->op->name, x->dtype, x->shape, x->ndim)}};
+/* Each of the three kernels is linear in both its factors, so its gradients are the other two. */
+static void conv_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+static void transposed_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+static void correlation_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx);
+
+#define PRODUCT(op_name, id, gradient) \
+    { \
+        .name = (op_name), .kernel = DLR_KERNEL_##id, .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .higher_order = true, \
+        .grad = (gradient) \
+    }
+static const dlr_op conv1d_op = PRODUCT("conv1d", CONV, conv_grad);
+static const dlr_op conv2d_op = PRODUCT("conv2d", CONV, conv_grad);
+static const dlr_op transposed_op = PRODUCT("conv_transpose2d", CONV_DATA, transposed_grad);
+static const dlr_op conv_input_op = PRODUCT("convolution gradient", CONV_DATA, transposed_grad);
+static const dlr_op conv_weight_op = PRODUCT("weight gradient", CONV_WEIGHT, correlation_grad);
+static const dlr_op transposed_input_op = PRODUCT("conv_transpose2d gradient", CONV, conv_grad);
+static const dlr_op transposed_weight_op = PRODUCT("conv_transpose2d gradient", CONV_WEIGHT, correlation_grad);
+
+/* The gradient of input `k`, as `op` of the two factors. */
+static dlr_tensor *factor_grad(dlr_context *ctx, const dlr_node *node, int k, const dlr_op *op, dlr_tensor *first,
+                               dlr_tensor *second) {
+    const dlr_edge *x = &node->edge[k];
+    dlr_call call = {.in = {first, second},
+                     .out = {op->kernel == DLR_KERNEL_CONV_WEIGHT
+                                 ? dlr_new_for_input(ctx, node, k)
+                                 : dlr_new_channels_last(ctx, node->op->name, x->dtype, x->shape, x->ndim)}};
     memcpy(call.attr, node->saved.attr, sizeof call.attr);
     return dlr_apply(ctx, op, &call);
 }
 
 static void conv_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    static const dlr_op backward_op = {.name = "convolution gradient", .kernel = DLR_KERNEL_CONV_DATA};
     dy = with_adjacent_channels(ctx, dy);
-    if (dlr_needs_grad(node, 1))
+    if (dlr_needs_grad(node, 1) && dlr_grad_enabled(ctx))
+        dx[1] = factor_grad(ctx, node, 1, &conv_weight_op, node->saved.in[0], dy);
+    else if (dlr_needs_grad(node, 1))
         dlr_weight_and_bias_grad(ctx, node, node->saved.attr, node->saved.in[0], dy, dx);
-    else if (dlr_needs_grad(node, 2))
-        dx[2] = dlr_channel_sums(ctx, dy);
-    if (dlr_needs_grad(node, 0)) dx[0] = input_grad(ctx, node, &backward_op, dy);
+    if (dlr_needs_grad(node, 2) && !dx[2]) dx[2] = dlr_channel_sums(ctx, dy);
+    if (dlr_needs_grad(node, 0)) dx[0] = factor_grad(ctx, node, 0, &conv_input_op, dy, node->saved.in[1]);
 }
 
 static void transposed_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    static const dlr_op backward_op = {.name = "conv_transpose2d gradient", .kernel = DLR_KERNEL_CONV};
-    static const dlr_op weight_grad_op = {.name = "conv_transpose2d gradient", .kernel = DLR_KERNEL_CONV_WEIGHT};
     dy = with_adjacent_channels(ctx, dy);
-    if (dlr_needs_grad(node, 1)) {
-        dlr_call call = {.in = {dy, node->saved.in[0]}, .out = {dlr_new_for_input(ctx, node, 1)}};
-        memcpy(call.attr, node->saved.attr, sizeof call.attr);
-        dx[1] = dlr_apply(ctx, &weight_grad_op, &call);
-    }
+    if (dlr_needs_grad(node, 1)) dx[1] = factor_grad(ctx, node, 1, &transposed_weight_op, dy, node->saved.in[0]);
     if (dlr_needs_grad(node, 2)) dx[2] = dlr_channel_sums(ctx, dy);
-    if (dlr_needs_grad(node, 0)) dx[0] = input_grad(ctx, node, &backward_op, dy);
+    if (dlr_needs_grad(node, 0)) dx[0] = factor_grad(ctx, node, 0, &transposed_input_op, dy, node->saved.in[1]);
 }
 
-#define FACTORS (DLR_SAVE_IN(0) | DLR_SAVE_IN(1))
-static const dlr_op conv1d_op = {.name = "conv1d", .kernel = DLR_KERNEL_CONV, .saves = FACTORS, .grad = conv_grad};
-static const dlr_op conv2d_op = {.name = "conv2d", .kernel = DLR_KERNEL_CONV, .saves = FACTORS, .grad = conv_grad};
-static const dlr_op transposed_op = {
-    .name = "conv_transpose2d", .kernel = DLR_KERNEL_CONV_DATA, .saves = FACTORS, .grad = transposed_grad};
+/* The inputs are the two images, and `dy` is shaped like a weight. */
+static void correlation_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
+    dy = dlr_densified(ctx, dy);
+    if (dlr_needs_grad(node, 0)) dx[0] = factor_grad(ctx, node, 0, &conv_input_op, node->saved.in[1], dy);
+    if (dlr_needs_grad(node, 1)) dx[1] = factor_grad(ctx, node, 1, &transposed_input_op, node->saved.in[0], dy);
+}
 
 /* A call, while it is being checked. */
 typedef struct convolution {

@@ -7,6 +7,23 @@
 enum { KIND, SUMMED };     /* attributes */
 enum { SCALE, PARAMETER }; /* numbers */
 
+/* dlr_loss_slope(), made of ops. */
+static dlr_tensor *tracked_slope(dlr_context *ctx, const dlr_call *call) {
+    dlr_tensor *x = call->in[0], *target = call->in[1];
+    int64_t kind = call->attr[KIND];
+    dlr_tensor *error = dlr_sub(ctx, kind == DLR_LOSS_LOGISTIC ? dlr_sigmoid(ctx, x) : x, target);
+    double delta = call->num[PARAMETER];
+    switch (kind) {
+    case DLR_LOSS_SQUARED: return dlr_scale(ctx, error, 2);
+    case DLR_LOSS_ABSOLUTE: return dlr_sign(ctx, error);
+    case DLR_LOSS_HUBER: return dlr_clamp(ctx, error, dlr_number(ctx, -delta), dlr_number(ctx, delta));
+    case DLR_LOSS_LOGISTIC: return error;
+    default: break;
+    }
+    dlr_tensor *variance = dlr_mul(ctx, x, dlr_sub(ctx, dlr_number(ctx, 1), x));
+    return dlr_div(ctx, error, dlr_clamp(ctx, variance, dlr_number(ctx, 1e-12), NULL));
+}
+
 static void loss_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     static const dlr_op op = {.name = "a loss's gradient", .kernel = DLR_KERNEL_LOSS_GRAD};
     dlr_call call = node->saved;
@@ -14,7 +31,9 @@ static void loss_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dl
     int64_t kind = call.attr[KIND];
     bool of_difference = kind != DLR_LOSS_LOGISTIC && kind != DLR_LOSS_BINARY;
     dlr_tensor *by_input = NULL;
-    if (dlr_needs_grad(node, 0) || of_difference) {
+    if (dlr_grad_enabled(ctx)) {
+        by_input = dlr_mul(ctx, tracked_slope(ctx, &call), dlr_scale(ctx, dy, call.num[SCALE]));
+    } else if (dlr_needs_grad(node, 0) || of_difference) {
         call.in[2] = call.attr[SUMMED] ? dy : dlr_laid_out_as(ctx, dy, x);
         call.out[0] = dlr_new_like(ctx, x, x->dtype);
         by_input = dlr_apply(ctx, &op, &call);
@@ -31,7 +50,10 @@ static void loss_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dl
 }
 
 #define LOSS_OP(op_name) \
-    { .name = (op_name), .kernel = DLR_KERNEL_LOSS, .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .grad = loss_grad }
+    { \
+        .name = (op_name), .kernel = DLR_KERNEL_LOSS, .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .higher_order = true, \
+        .grad = loss_grad \
+    }
 
 static bool check_pair(dlr_context *ctx, const char *name, dlr_tensor *x, dlr_tensor *target,
                        dlr_loss_reduction reduction) {

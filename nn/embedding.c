@@ -26,7 +26,8 @@ static void append_size(const dlr_tensor *labels, int64_t size, int64_t *shape) 
 
 dlr_tensor *dlr_embedding(dlr_context *ctx, dlr_tensor *indices, dlr_tensor *weight, const int64_t *padding_idx) {
     static const dlr_op check_op = {.name = "embedding", .kernel = DLR_KERNEL_LABELS};
-    static const dlr_op op = {.name = "embedding", .saves = DLR_SAVE_IN(1), .grad = embedding_grad};
+    static const dlr_op op = {
+        .name = "embedding", .saves = DLR_SAVE_IN(1), .higher_order = true, .grad = embedding_grad};
     if (!DLR_GIVEN(ctx, op.name, indices, weight) || !dlr_check_labels(ctx, op.name, "input", indices)) return NULL;
     if (weight->ndim != 2)
         return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "embedding: expected weight [rows, features], got %s",

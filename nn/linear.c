@@ -5,21 +5,27 @@
 /* y = x w' + b, so dx = dy w. The weight's and the bias's gradients are those of a convolution of single pixels. */
 static void linear_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     static const int64_t one_pixel[DLR_CONV_ATTRS] = {1, 1, 0, 0, 1, 1, 1};
-    if (dlr_needs_grad(node, 0)) {
+    bool tracked = dlr_grad_enabled(ctx);
+    if (dlr_needs_grad(node, 0) && tracked) {
+        dx[0] = dlr_matmul(ctx, dy, node->saved.in[1]);
+    } else if (dlr_needs_grad(node, 0)) {
         dlr_tensor *room = dlr_new(ctx, "linear", dy->dtype, node->edge[0].shape, dy->ndim);
         dx[0] = dlr_multiply_into(ctx, "linear", room, dy, node->saved.in[1], NULL);
     }
     if (dlr_needs_grad(node, 2)) dx[2] = dy; /* which the engine sums, unless the weight's kernel does */
     if (!dlr_needs_grad(node, 1)) return;
     dlr_tensor *x = dlr_as_matrix(ctx, node->saved.in[0]), *rows = dlr_as_matrix(ctx, dy);
-    if (dy->dtype != DLR_FLOAT64)
+    if (tracked)
+        dx[1] = dlr_matmul(ctx, dlr_transpose(ctx, rows, 0, 1), x);
+    else if (dy->dtype != DLR_FLOAT64)
         dlr_weight_and_bias_grad(ctx, node, one_pixel, x, rows, dx);
     else /* in float64, only the matrix product has a kernel that is fit for large layers */
         dx[1] =
             dlr_multiply_into(ctx, "linear", dlr_new_for_input(ctx, node, 1), dlr_matrix_transpose(ctx, rows), x, NULL);
 }
 
-static const dlr_op linear_op = {.name = "linear", .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .grad = linear_grad};
+static const dlr_op linear_op = {
+    .name = "linear", .saves = DLR_SAVE_IN(0) | DLR_SAVE_IN(1), .higher_order = true, .grad = linear_grad};
 
 dlr_tensor *dlr_linear(dlr_context *ctx, dlr_tensor *x, dlr_tensor *weight, dlr_tensor *bias) {
     if (!DLR_GIVEN(ctx, "linear", x, weight) || !dlr_check_float(ctx, "linear", "input", x)) return NULL;

@@ -41,10 +41,49 @@ static void pool_sums(dlr_context *ctx, const dlr_node *node, dlr_tensor **sums)
     for (int k = 0; k < 2; k++) sums[k] = dlr_select(ctx, means, 0, k);
 }
 
+/* The means of `x` over the elements that share their statistics. */
+static dlr_tensor *shared_mean(dlr_context *ctx, const dlr_node *node, dlr_tensor *x) {
+    const dlr_tensor *mean = node->saved.in[MEAN];
+    int64_t dims[DLR_MAX_DIMS];
+    int count = 0;
+    for (int d = 0; d < mean->ndim; d++)
+        if (mean->shape[d] == 1) dims[count++] = d;
+    if (count) x = dlr_mean(ctx, x, dims, count, true);
+    return node->saved.attr[KIND] == GROUP ? group_mean(ctx, x, node->saved.attr[GROUPS]) : x;
+}
+
+/* normalize_grad() under create_graph, which takes the statistics again so that they depend on the input. */
+static void tracked_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
+    dlr_tensor *x = node->saved.in[INPUT], *rstd = node->saved.in[RSTD], *weight = node->saved.in[WEIGHT];
+    bool fixed = node->saved.attr[KIND] == FIXED;
+    x = dlr_cast(ctx, x, rstd->dtype);
+    dy = dlr_cast(ctx, dy, rstd->dtype);
+    dlr_tensor *centred = dlr_sub(ctx, x, fixed ? node->saved.in[MEAN] : shared_mean(ctx, node, x));
+    if (!fixed) { /* the saved value, which has eps in it, plus a change of zero */
+        dlr_tensor *variance = shared_mean(ctx, node, dlr_square(ctx, centred));
+        dlr_tensor *change = dlr_sub(ctx, variance, dlr_detach(ctx, variance));
+        rstd = dlr_rsqrt(ctx, dlr_add(ctx, dlr_reciprocal(ctx, dlr_square(ctx, rstd)), change));
+    }
+    dlr_tensor *z = dlr_mul(ctx, centred, rstd);
+    if (dlr_needs_grad(node, BIAS)) dx[BIAS] = dy;
+    if (dlr_needs_grad(node, WEIGHT)) dx[WEIGHT] = dlr_mul(ctx, dy, z);
+    if (!dlr_needs_grad(node, INPUT)) return;
+    dlr_tensor *g = weight ? dlr_mul(ctx, dy, weight) : dy;
+    if (!fixed) {
+        dlr_tensor *along_z = dlr_mul(ctx, z, shared_mean(ctx, node, dlr_mul(ctx, g, z)));
+        g = dlr_sub(ctx, dlr_sub(ctx, g, shared_mean(ctx, node, g)), along_z);
+    }
+    dx[INPUT] = dlr_mul(ctx, g, rstd);
+}
+
 /* With z = (x - mean) * rstd and g = dy * weight: dx = rstd * (g - mean(g) - z * mean(g * z)). */
 static void normalize_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     static const dlr_op sums_op = {.name = "normalisation's gradient", .kernel = DLR_KERNEL_NORMALIZE_SUMS};
     static const dlr_op input_op = {.name = "normalisation's gradient", .kernel = DLR_KERNEL_NORMALIZE_GRAD};
+    if (dlr_grad_enabled(ctx)) {
+        tracked_grad(ctx, node, dy, dx);
+        return;
+    }
     dlr_tensor *x = node->saved.in[INPUT], *mean = node->saved.in[MEAN], *rstd = node->saved.in[RSTD];
     dlr_tensor *weight = node->saved.in[WEIGHT], *sums[2] = {NULL, NULL};
     int64_t kind = node->saved.attr[KIND];
@@ -84,7 +123,7 @@ static void normalize_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *d
 
 #define SAVED (DLR_SAVE_IN(INPUT) | DLR_SAVE_IN(MEAN) | DLR_SAVE_IN(RSTD) | DLR_SAVE_IN(WEIGHT))
 #define NORM_OP(op_name) \
-    { .name = (op_name), .kernel = DLR_KERNEL_NORMALIZE, .grad = normalize_grad, .saves = SAVED }
+    { .name = (op_name), .kernel = DLR_KERNEL_NORMALIZE, .higher_order = true, .grad = normalize_grad, .saves = SAVED }
 static const dlr_op batch_norm_op = NORM_OP("batch_norm"), layer_norm_op = NORM_OP("layer_norm"),
                     group_norm_op = NORM_OP("group_norm");
 /* The kernel and the node are apart here, as only the node takes the ranks and their share. */

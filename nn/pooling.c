@@ -18,10 +18,29 @@ static dlr_tensor *with_adjacent_channels(dlr_context *ctx, dlr_tensor *x) {
     return x->shape[1] == 1 || x->stride[1] == 1 ? x : dlr_channels_last(ctx, x);
 }
 
+/* Reads `dy` at the positions of the maxima, where there are any. */
+static void maxima_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
+    dlr_tensor *positions = dlr_flatten(ctx, node->saved.in[1], 2, 3), *zero = dlr_number(ctx, 0);
+    dlr_tensor *found = dlr_gather(ctx, dlr_flatten(ctx, dy, 2, 3), 2, dlr_clamp(ctx, positions, zero, NULL));
+    dx[0] = dlr_reshape(ctx, dlr_where(ctx, dlr_ge(ctx, positions, zero), found, zero), node->edge[0].shape, 4);
+}
+
+/* Resampling and its transpose are each other's gradient. */
 static void pooling_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
-    static const dlr_op max_op = {.name = "pooling's gradient", .kernel = DLR_KERNEL_MAX_POOL_GRAD};
-    static const dlr_op resample_op = {.name = "resampling's gradient", .kernel = DLR_KERNEL_RESAMPLE_GRAD};
-    const dlr_op *op = node->op->kernel == DLR_KERNEL_MAX_POOL ? &max_op : &resample_op;
+    static const dlr_op max_op = {.name = "pooling's gradient",
+                                  .kernel = DLR_KERNEL_MAX_POOL_GRAD,
+                                  .saves = DLR_SAVE_IN(1),
+                                  .higher_order = true,
+                                  .grad = maxima_grad};
+    static const dlr_op transpose_op = {.name = "resampling's gradient",
+                                        .kernel = DLR_KERNEL_RESAMPLE_GRAD,
+                                        .higher_order = true,
+                                        .grad = pooling_grad};
+    static const dlr_op resample_op = {
+        .name = "resampling's gradient", .kernel = DLR_KERNEL_RESAMPLE, .higher_order = true, .grad = pooling_grad};
+    const dlr_op *op = node->op->kernel == DLR_KERNEL_MAX_POOL ? &max_op
+                       : node->op == &transpose_op             ? &resample_op
+                                                               : &transpose_op;
     dlr_call call = node->saved;
     call.in[0] = with_adjacent_channels(ctx, dy);
     call.in[1] = node->saved.out[1];
@@ -31,9 +50,12 @@ static void pooling_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
 }
 
 #define MAX_OP(op_name) \
-    { .name = (op_name), .kernel = DLR_KERNEL_MAX_POOL, .saves = DLR_SAVE_OUT(1), .grad = pooling_grad }
+    { \
+        .name = (op_name), .kernel = DLR_KERNEL_MAX_POOL, .saves = DLR_SAVE_OUT(1), .higher_order = true, \
+        .grad = pooling_grad \
+    }
 #define RESAMPLE_OP(op_name) \
-    { .name = (op_name), .kernel = DLR_KERNEL_RESAMPLE, .grad = pooling_grad }
+    { .name = (op_name), .kernel = DLR_KERNEL_RESAMPLE, .higher_order = true, .grad = pooling_grad }
 
 static bool begin(dlr_context *ctx, pooling *p, const dlr_op *op, dlr_tensor *x, int rank, dlr_window_kind kind) {
     if (!DLR_GIVEN(ctx, op->name, x) || !dlr_check_float(ctx, op->name, "input", x)) return false;

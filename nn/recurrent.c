@@ -4,6 +4,7 @@
 #include "labels.h"
 #include "ops/arranging.h"
 #include "ops/products.h"
+#include "recurrent_tracked.h"
 #include "self_check/parts.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };
@@ -24,6 +25,10 @@ static void layer_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, d
         for (int k = 0; k < node->count; k++) dx[k] = dlr_zeros_for_input(ctx, node, k);
         return;
     }
+    if (dlr_grad_enabled(ctx)) {
+        dlr_recurrent_tracked_grad(ctx, node, dy, dx);
+        return;
+    }
     for (int k = dlr_needs_grad(node, INPUT) ? INPUT : PACKED; k <= STATE; k++)
         dx[k] = dlr_new(ctx, op.name, dy->dtype, node->edge[k].shape, node->edge[k].ndim);
     dlr_call call = {.in = {saved->in[INPUT], saved->in[PACKED], saved->in[STATE], dlr_contiguous(ctx, dy),
@@ -34,12 +39,14 @@ static void layer_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, d
 }
 
 #define SAVED (DLR_SAVE_IN(INPUT) | DLR_SAVE_IN(PACKED) | DLR_SAVE_IN(STATE) | DLR_SAVE_OUT(0) | DLR_SAVE_OUT(1))
-static const kind lstm_kind = {true,
-                               {.name = "lstm", .kernel = DLR_KERNEL_RECURRENT, .saves = SAVED, .grad = layer_grad},
-                               {.name = "lstm's lengths", .kernel = DLR_KERNEL_LABELS}};
-static const kind gru_kind = {false,
-                              {.name = "gru", .kernel = DLR_KERNEL_RECURRENT, .saves = SAVED, .grad = layer_grad},
-                              {.name = "gru's lengths", .kernel = DLR_KERNEL_LABELS}};
+static const kind lstm_kind = {
+    true,
+    {.name = "lstm", .kernel = DLR_KERNEL_RECURRENT, .saves = SAVED, .higher_order = true, .grad = layer_grad},
+    {.name = "lstm's lengths", .kernel = DLR_KERNEL_LABELS}};
+static const kind gru_kind = {
+    false,
+    {.name = "gru", .kernel = DLR_KERNEL_RECURRENT, .saves = SAVED, .higher_order = true, .grad = layer_grad},
+    {.name = "gru's lengths", .kernel = DLR_KERNEL_LABELS}};
 
 /* A call on its way. Its sequences are [steps, batch, features]. */
 typedef struct network {

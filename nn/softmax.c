@@ -5,6 +5,12 @@
 static void softmax_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy, dlr_tensor **dx) {
     static const dlr_op op = {.name = "softmax's gradient", .kernel = DLR_KERNEL_SOFTMAX_GRAD};
     dlr_tensor *y = node->saved.out[0];
+    if (dlr_grad_enabled(ctx)) {
+        bool logarithm = node->saved.attr[1];
+        dlr_tensor *terms = logarithm ? dy : dlr_mul(ctx, dy, y), *sum = dlr_sum(ctx, terms, node->saved.attr, 1, true);
+        dx[0] = dlr_sub(ctx, terms, dlr_mul(ctx, logarithm ? dlr_exp(ctx, y) : y, sum));
+        return;
+    }
     dlr_call call = {.in = {y, dlr_laid_out_as(ctx, dy, y)},
                      .out = {dlr_new_like(ctx, y, y->dtype)},
                      .attr = {node->saved.attr[0], node->saved.attr[1]}};
@@ -12,9 +18,16 @@ static void softmax_grad(dlr_context *ctx, const dlr_node *node, dlr_tensor *dy,
 }
 
 static dlr_tensor *softmax(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool logarithm) {
-    static const dlr_op ops[] = {
-        {.name = "softmax", .kernel = DLR_KERNEL_SOFTMAX, .saves = DLR_SAVE_OUT(0), .grad = softmax_grad},
-        {.name = "log_softmax", .kernel = DLR_KERNEL_SOFTMAX, .saves = DLR_SAVE_OUT(0), .grad = softmax_grad}};
+    static const dlr_op ops[] = {{.name = "softmax",
+                                  .kernel = DLR_KERNEL_SOFTMAX,
+                                  .saves = DLR_SAVE_OUT(0),
+                                  .higher_order = true,
+                                  .grad = softmax_grad},
+                                 {.name = "log_softmax",
+                                  .kernel = DLR_KERNEL_SOFTMAX,
+                                  .saves = DLR_SAVE_OUT(0),
+                                  .higher_order = true,
+                                  .grad = softmax_grad}};
     const dlr_op *op = &ops[logarithm];
     int along;
     if (!DLR_GIVEN(ctx, op->name, x) || !dlr_check_float(ctx, op->name, "input", x) ||

@@ -147,6 +147,8 @@ local ok, status = failure.guard(host.modules, function()
   if start then require("cli.rank").join(host) else devices.guard_exit() end
   if request.threads then require("dl").set_num_threads(request.threads) end
   devices.apply(request)
+  if request.eager then require("dl").set_eager(true) end
+  if request.detect_anomaly then require("dl").autograd.set_detect_anomaly(true) end
   if request.profile and runs_code then require("cli.profile").start(host, request) end
   local result = commands[request.command](request, start ~= nil)
   local unreported = not start and devices.unreported() -- a rank looks as it exits

@@ -14,6 +14,8 @@ local options = {}
 ---@field device string?
 ---@field precision string?
 ---@field deterministic boolean?
+---@field eager boolean?
+---@field detect_anomaly boolean?
 ---@field profile boolean?
 ---@field trace string? the profile's file
 
@@ -74,6 +76,8 @@ local FLAGS = {
       request.threads = count
     end,
   },
+  { names = { "--eager" }, switch = "eager", help = "run the ops of a dl.step one by one, with no plan" },
+  { names = { "--detect-anomaly" }, switch = "detect_anomaly", help = "stop at the first NaN; name its op and line" },
   { names = { "--profile" }, switch = "profile", help = "at exit, show the time by op and layer, and write a trace" },
   {
     names = { "--trace" },

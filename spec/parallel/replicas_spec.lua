@@ -31,7 +31,7 @@ local function describe_job(title, launcher, ranks, modules, gpus)
   end)
 end
 
-describe_job("2 replicas", "dlrun", 2, { "gradients", "graphs", "rules", "pytorch" })
+describe_job("2 replicas", "dlrun", 2, { "gradients", "graphs", "rules", "pytorch", "autograd" })
 describe_job("3 replicas", "dlrun", 3, { "gradients", "graphs", "rules", "models" })
 describe_job("4 replicas", "dlrun", 4, { "gradients", "graphs" })
 describe_job("3 replicas on two hosts", "hosts", 3, { "gradients" })

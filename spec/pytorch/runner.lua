@@ -243,6 +243,76 @@ function Case:check_differences()
   end
 end
 
+-- The gradients, by the inputs that have one, of a loss that is quadratic in the results, so that even a linear op's
+-- gradient depends on its inputs. Each such input is first moved by `distance` along its direction.
+function Case:curved_gradients(layout, distance, directions, options)
+  local inputs, leaves, loss = self:inputs("float64", layout), {}, 0
+  for _, x in ipairs(inputs) do
+    leaves[#leaves + 1] = x.requires_grad and x or nil
+    if x.requires_grad and distance ~= 0 then
+      x:detach():add_(directions[#leaves] * distance)
+    end
+  end
+  for k, y in ipairs(self:results("float64", inputs)) do
+    if self.upstream[k] then
+      loss = ((options.linear and y or y + y * y / 4) * self.upstream[k]:to(y:device())):sum() + loss
+    end
+  end
+  return dl.autograd.grad(loss, leaves, { create_graph = options.create_graph, materialize_grads = true }), leaves
+end
+
+local function check_close(what, got, expected, tolerance)
+  got, expected = to_list(got), to_list(expected)
+  local size = 1
+  for _, value in ipairs(expected) do
+    size = math.abs(value) < math.huge and math.max(size, math.abs(value)) or size
+  end
+  for i, value in ipairs(expected) do
+    if not (got[i] == value or math.abs(got[i] - value) <= tolerance * size or got[i] ~= got[i] and value ~= value) then
+      fail("element %d of %s is %.12g, expected %.12g", i - 1, what, got[i], value)
+    end
+  end
+end
+
+-- Under create_graph the gradients stay the same, and the Hessian times a direction is their central difference.
+function Case:check_second_order()
+  local directions, coarse = {}, false
+  for number, spec in ipairs(self.record.inputs) do
+    if spec.grad then
+      local values = numbers.sequence(numbers.DIRECTION_SEED + number, numbers.count(spec.shape), -1, 1)
+      directions[#directions + 1] = from_list(values, spec.shape, "float64"):to(DEVICE)
+    end
+  end
+  for _, expected in ipairs(self.record.float64) do
+    coarse = coarse or expected.dtype:find("float") and expected.dtype ~= "float64"
+  end
+  local linear = self.skip.differences
+  local plain = self:curved_gradients("contiguous", 0, directions, { linear = linear })
+  local tracked, leaves = self:curved_gradients(self.skip.layouts and "contiguous" or "gaps", 0, directions,
+    { linear = linear, create_graph = true })
+  local slope = placed.zeros({}, { dtype = "float64" })
+  for k, gradient in ipairs(tracked) do
+    check_close("gradient " .. k, gradient, plain[k], coarse and 3e-2 or 1e-9)
+    slope = slope + (gradient * directions[k]):sum()
+  end
+  local products = slope.requires_grad and dl.autograd.grad(slope, leaves, { materialize_grads = true }) or {}
+  if self.skip.differences or DEVICE ~= "cpu" then
+    return
+  end
+  local above = self:curved_gradients("contiguous", numbers.STEP, directions, {})
+  local below = self:curved_gradients("contiguous", -numbers.STEP, directions, {})
+  for k = 1, #leaves do -- at a kink the gradient jumps, or the differences to either side disagree
+    local change, bend = (above[k] - below[k]):abs(), (above[k] - plain[k] * 2 + below[k]):abs()
+    if change:gt((plain[k]:abs() + 1) / 100):logical_or(bend:gt(change / 100 + 1e-9)):any():item() then
+      return
+    end
+  end
+  for k, leaf in ipairs(leaves) do
+    local estimate = (above[k] - below[k]) / (2 * numbers.STEP)
+    check_close("the derivative of gradient " .. k, products[k] or dl.zeros_like(leaf), estimate, 1e-5)
+  end
+end
+
 function Case:check_refusal()
   local inputs = self:inputs("float32", "contiguous")
   local accepted, message = pcall(function()
@@ -300,5 +370,8 @@ return function(record)
   -- These test the gradients' formulas, which all devices share.
   if DEVICE == "cpu" and not case.skip.differences then
     case:try("finite differences", Case.check_differences)
+  end
+  if next(case.upstream) and not os.getenv("DLR_ISA") then -- the paths share these formulas too
+    case:try("second derivatives", function() dl.scope(Case.check_second_order, case) end)
   end
 end

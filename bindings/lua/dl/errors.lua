@@ -10,8 +10,8 @@ local own_folder = debug.getinfo(1, "S").source:match("^(@.*/)dl/errors%.lua$") 
 
 --- "file:line: " of the innermost call that is not ours, or "".
 ---@return string
-local function users_line()
-  for level = 3, 200 do
+function errors.users_line()
+  for level = 2, 200 do
     local frame = debug.getinfo(level, "Sl")
     if not frame then break end
     if frame.currentline > 0 and frame.source:sub(1, #own_folder) ~= own_folder then
@@ -21,18 +21,22 @@ local function users_line()
   return ""
 end
 
+--- What the describers have to say, each on a line of its own.
+---@return string
+function errors.descriptions()
+  local text = ""
+  for _, describe in ipairs(errors.describers) do
+    local addition = describe()
+    if addition then text = text .. "\n  " .. addition end
+  end
+  return text
+end
+
 --- Raises an error at the user's line. Never returns.
 ---@param format string
 ---@param ... any
 ---@return any
-function errors.raise(format, ...)
-  local message = users_line() .. format:format(...)
-  for _, describe in ipairs(errors.describers) do
-    local addition = describe()
-    if addition then message = message .. "\n  " .. addition end
-  end
-  error(message, 0)
-end
+function errors.raise(format, ...) error(errors.users_line() .. format:format(...) .. errors.descriptions(), 0) end
 
 --- Edits between two words, where swapping neighbours is one.
 ---@param a string

@@ -15,7 +15,7 @@ end
 dl.concat, dl.inference_mode = dl.cat, dl.no_grad
 
 local PARTS = { "nn", "optim", "models", "io", "plot", "flags", "progress", "train", "summary", "cuda", "parallel",
-  "datasets", "transforms", "profiler", "config", "export", "tensorboard", "help" }
+  "datasets", "transforms", "profiler", "config", "export", "tensorboard", "help", "autograd" }
 
 return setmetatable(dl, {
   __members = PARTS, -- for the REPL's completion

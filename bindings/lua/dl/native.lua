@@ -122,6 +122,10 @@ local function release_collected()
   C.dlr_release_all(ctx, owned + owned_count + 1, earlier_count - owned_count)
 end
 
+--- Lets go of Lua values that only freed tensors needed, and returns whether there were any.
+---@type fun(): boolean
+function native.after_collection() return false end
+
 --- Runs Lua's collector and frees what it found. The arguments of a call that is to be repeated survive.
 ---@param ... any
 function native.collect(...)
@@ -129,8 +133,10 @@ function native.collect(...)
     local argument = select(index, ...)
     if ffi.istype(TensorPointer, argument) then C.dlr_hold(ctx, argument) end
   end
-  collectgarbage()
-  release_collected()
+  repeat
+    collectgarbage()
+    release_collected()
+  until not native.after_collection()
   local used = C.dlr_sweep(ctx, true)
   -- A collection costs in proportion to Lua's heap, so a large heap waits for more garbage.
   collect_at = used + math.max(LEAST_GROWTH, used / 2, collectgarbage("count") * 1024)
@@ -170,6 +176,24 @@ function native.keep(x)
   return x
 end
 
+--- Calls `action` with each live tensor in `root`, which is a tensor or tables of them at any depth.
+---@param root any
+---@param action fun(x: any)
+function native.each_tensor(root, action)
+  if native.is_tensor(root) and native.is_alive(root) then action(root) end
+  if type(root) ~= "table" then return end
+  local waiting, seen = { root }, { [root] = true }
+  while #waiting > 0 do
+    for _, value in next, table.remove(waiting) do
+      if type(value) ~= "table" then
+        native.each_tensor(value, action)
+      elseif not seen[value] then
+        seen[value], waiting[#waiting + 1] = true, value
+      end
+    end
+  end
+end
+
 --- Exchanges the C tensors of two objects, which it keeps, so that a parameter can change its type and stay itself.
 ---@param a any
 ---@param b any
@@ -179,16 +203,40 @@ function native.exchange(a, b)
   C.dlr_exchange_roles(first, second)
 end
 
+---@type function?
+local watcher
+
+--- Has `new` called after every op, until it is set to nil.
+---@param new function?
+function native.watch(new) watcher = new end
+
 --- Takes the result of a call that was made by hand.
 ---@param tensor any a C tensor, or NULL if the call failed
 ---@return any
 local function result(tensor)
   if tensor == nil then native.raise_pending() end
   local x = wrap(tensor)
+  if watcher then watcher() end
   if depth == 0 then settle() end
   return x
 end
 native.result = result
+
+--- The same for a C array of tensors, in which NULL gives nil.
+---@param array any
+---@param count integer
+---@return any[]
+function native.results(array, count)
+  local list = {}
+  for index = 1, count do
+    local tensor = array[index - 1]
+    if tensor ~= nil and C.dlr_hold(ctx, tensor) == nil then native.raise_pending() end
+    if tensor ~= nil then list[index] = wrap(tensor) end
+  end
+  if watcher then watcher() end
+  if depth == 0 then settle() end
+  return list
+end
 
 --- A number as a C tensor, valid through the next call. This may collect, so take the other pointers afterwards.
 ---@param value number
@@ -255,6 +303,7 @@ function native.run(action, ...)
     if native.made_room(...) then action(ctx, ...) end
     if C.dlr_error_status(ctx) ~= OK then native.raise_pending() end
   end
+  if watcher then watcher() end
   if depth == 0 then settle() end
 end
 

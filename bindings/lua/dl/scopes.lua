@@ -2,23 +2,10 @@
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local native = require("dl.native")
+local op = require("dl.signature")
 
---- Keeps the live tensors in `root`, which is a tensor or tables of them at any depth.
 ---@param root any
-local function keep_within(root)
-  if native.is_tensor(root) and native.is_alive(root) then native.keep(root) end
-  if type(root) ~= "table" then return end
-  local waiting, seen = { root }, { [root] = true }
-  while #waiting > 0 do
-    for _, value in next, table.remove(waiting) do
-      if type(value) ~= "table" then
-        keep_within(value)
-      elseif not seen[value] then
-        seen[value], waiting[#waiting + 1] = true, value
-      end
-    end
-  end
-end
+local function keep_within(root) native.each_tensor(root, native.keep) end
 
 --- Lets a tensor, or those in a table, outlive the step or scope that made them.
 ---@generic T
@@ -65,6 +52,11 @@ function dl.scope(action, ...)
   return finish(depth, scope, pcall(action, ...))
 end
 
+local eager = false
+
+--- While this is on, a step only calls its function in a scope, so that each op runs where it is written.
+dl.set_eager = op("set_eager(mode: bool)", function(mode) eager = mode end)
+
 --- Returns `action` as a planned step: each call is a scope whose ops are recorded, and then run as one cached plan.
 ---@generic F: function
 ---@param action F
@@ -72,7 +64,7 @@ end
 function dl.step(action)
   check_callable("step", action)
   return function(...)
-    local depth, scope = native.open(true)
+    local depth, scope = native.open(not (eager or native.C.dlr_detects_anomaly(native.ctx)))
     return finish(depth, scope, pcall(action, ...))
   end
 end

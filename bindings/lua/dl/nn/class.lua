@@ -61,6 +61,7 @@ local function instantiate(class, ...)
   record.__index, record.__newindex, record.__tostring = fields, assign, class.__tostring
   -- pass() keeps this frame on the stack, where a tail call would drop it.
   record.__call = function(self, ...)
+    if record.hooks then return pass(record.hooks.call(self, ...)) end
     if parts.caller then return pass(parts.caller(self, ...)) end
     return pass(self:forward(...))
   end

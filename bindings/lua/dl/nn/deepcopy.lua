@@ -41,6 +41,7 @@ function copy(value, copies)
     for _, part in ipairs({ "fields", "order", "seen", "buffers", "names" }) do
       copy_entries(getmetatable(copies[value])[part], getmetatable(value)[part], copies)
     end
+    getmetatable(copies[value]).hooks = getmetatable(value).hooks
   elseif parts.is_plain_table(value) then
     copies[value] = {}
     copy_entries(copies[value], value, copies)
@@ -48,8 +49,8 @@ function copy(value, copies)
   return copies[value] or value
 end
 
---- A copy of a module, with layers, parameters and buffers of its own and no gradients. Functions and other objects in
---- its fields are shared.
+--- A copy of a module, with layers, parameters and buffers of its own and no gradients. Its hooks, and functions and
+--- other objects in its fields, are shared.
 ---@param module dl.nn.Module
 ---@return dl.nn.Module
 return function(module)

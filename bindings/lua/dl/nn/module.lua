@@ -182,6 +182,28 @@ function Module:apply(action)
   return self
 end
 
+---@param method string
+---@param kind string
+---@return fun(self: dl.nn.Module, hook: function): { remove: fun() }
+local function hook_adder(method, kind)
+  return function(self, hook)
+    check_self(self, method)
+    if type(hook) ~= "function" then errors.raise("%s: expected a function, got %s", method, parts.describe(hook)) end
+    return require("dl.nn.hooks").add(self, kind, hook)
+  end
+end
+
+--- Calls hook(module, inputs) before each call; it may return other inputs. Returns a handle with the method `remove`.
+Module.register_forward_pre_hook = hook_adder("register_forward_pre_hook", "forward_pre")
+--- Calls hook(module, inputs, output) after each call; it may return another output.
+Module.register_forward_hook = hook_adder("register_forward_hook", "forward")
+--- Calls hook(module, grad_output) before a backward pass enters the module; it may return other gradients.
+Module.register_full_backward_pre_hook = hook_adder("register_full_backward_pre_hook", "backward_pre")
+--- Calls hook(module, grad_input, grad_output) as a backward pass leaves the module; it may return another grad_input.
+Module.register_full_backward_hook = hook_adder("register_full_backward_hook", "backward")
+--- Another name for register_full_backward_hook.
+Module.register_backward_hook = hook_adder("register_backward_hook", "backward")
+
 local switching = setmetatable({}, { __mode = "k" })
 
 --- Children are switched through their own train(), which a class may override.

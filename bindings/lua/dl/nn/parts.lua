@@ -17,6 +17,7 @@ parts.caller = false
 ---@field seen table<string, boolean> the names in `order`
 ---@field buffers table<string, boolean> for each buffer, whether state_dict() includes it
 ---@field names table<integer, string> the names that add_module() gave to listed layers
+---@field hooks table? see dl.nn.hooks
 
 ---@class dl.nn.Part
 ---@field name string

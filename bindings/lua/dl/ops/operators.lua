@@ -68,6 +68,7 @@ end
 -- LuaJIT cannot compile a tail call of a C function that returns bool.
 function fields.requires_grad(x) return (C.dlr_requires_grad(pointer(x, "requires_grad"))) end
 function fields.is_leaf(x) return (C.dlr_is_leaf(pointer(x, "is_leaf"))) end
+function fields.retains_grad(x) return (C.dlr_retains_grad(pointer(x, "retains_grad"))) end
 function fields.is_cuda(x) return x:device() ~= "cpu" end
 
 function fields.grad_fn(x)

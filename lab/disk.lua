@@ -19,6 +19,7 @@ ffi.cdef([[
   int lab_fileno(void *file) __asm__("fileno");
   int lab_fsync(int descriptor) __asm__("fsync");
   int lab_flock(int descriptor, int operation) __asm__("flock");
+  int lab_usleep(unsigned microseconds) __asm__("usleep");
   const char *lab_strerror(int error) __asm__("strerror");
 ]])
 
@@ -26,7 +27,7 @@ local C = ffi.C ---@type any
 -- Older C libraries export no stat, so this is the kernel's newfstatat: its number, and where it puts the mode.
 local STATUS_CALL, MODE_WORD = unpack(({ x64 = { 262, 6 }, arm64 = { 79, 4 } })[ffi.arch])
 local WORKING_FOLDER, NO_FOLLOW = -100, 0x100
-local LOCK_EXCLUSIVE_NOW, ENOENT, EEXIST, EWOULDBLOCK = 6, 2, 17, 11
+local LOCK_SHARED_NOW, LOCK_EXCLUSIVE_NOW, ENOENT, EEXIST, EWOULDBLOCK = 5, 6, 2, 17, 11
 local KINDS = { [4] = "folder", [8] = "file", [10] = "link" }
 local OWNER_ONLY, ALL_RIGHTS, EXECUTABLE = tonumber("700", 8), tonumber("777", 8), tonumber("755", 8)
 
@@ -233,13 +234,13 @@ function disk.read_json(path)
   return ok and value or nil
 end
 
---- Locks a file until the result is closed or the process ends, however it ends.
 ---@param path string
----@return file*? lock nil if another holds it
-function disk.lock(path)
-  local file, problem = io.open(path, "abe" --[[@as any]]) -- "e": no child inherits it
+---@param operation integer
+---@return file*?
+local function try_lock(path, operation)
+  local file, problem = io.open(path, "a+be" --[[@as any]]) -- NFS wants reading and writing; "e": no child inherits it
   if not file then error("cannot open " .. tostring(problem), 0) end
-  if C.lab_flock(C.lab_fileno(file), LOCK_EXCLUSIVE_NOW) == 0 then return file end
+  if C.lab_flock(C.lab_fileno(file), operation) == 0 then return file end
   local number = ffi.errno()
   file:close()
   if number == EWOULDBLOCK then return nil end
@@ -247,13 +248,25 @@ function disk.lock(path)
     disk.cause(number)), 0)
 end
 
+--- Those who only look take a shared lock, and so never take each other for a holder.
 ---@param path string
 ---@return boolean
 function disk.is_locked(path)
   if not disk.kind(path) then return false end
-  local lock = disk.lock(path)
+  local lock = try_lock(path, LOCK_SHARED_NOW)
   if lock then lock:close() end
   return not lock
+end
+
+--- Locks a file until the result is closed or the process ends, however it ends.
+---@param path string
+---@return file*? lock nil if another holds it
+function disk.lock(path)
+  while true do
+    local lock = try_lock(path, LOCK_EXCLUSIVE_NOW)
+    if lock or disk.is_locked(path) then return lock end
+    C.lab_usleep(1000) -- someone was only looking
+  end
 end
 
 --- Twelve random hexadecimal digits.

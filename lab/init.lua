@@ -1,5 +1,6 @@
 --- A lab: a folder with a database, copies of code, and what jobs have written. See docs/lab.md.
 local disk = require("lab.disk")
+local json = require("dl.train.json")
 local mounts = require("lab.store.mounts")
 local schema = require("lab.store.schema")
 local sqlite = require("lab.store.sqlite")
@@ -53,13 +54,15 @@ function Lab.open(folder, options)
   disk.make_folder(folder, true)
   if disk.kind(folder) ~= "folder" then error(folder .. " is no folder, and a lab needs one", 0) end
   folder = assert(disk.real_path(folder))
+  if not json.is_utf8(folder) then error(("the path of a lab must be UTF-8, and %s is not"):format(folder), 0) end
   check_host(folder)
   local path = folder .. "/lab.sqlite"
   local is_new = not disk.kind(path)
   local database = sqlite.open(path)
   if is_new then disk.make_private(path) end
   -- The default journal stays: write-ahead logging needs memory that all users of the file share, and hosts have none.
-  database:script("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA mmap_size = 0")
+  database:script([[PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA mmap_size = 0;
+    PRAGMA secure_delete = FAST]])
   schema.migrate(database)
   return setmetatable({ folder = folder, database = database, name = database:value("SELECT name FROM lab"),
     starts_manager = not options or options.starts_manager ~= false }, Lab)
@@ -83,7 +86,7 @@ function Lab:settings() return require("lab.config.settings")(self:path("setting
 ---@return boolean
 function Lab:has_work()
   return self.database:value([[SELECT EXISTS (SELECT 1 FROM jobs WHERE state IN ('PENDING', 'ASSIGNED', 'RUNNING'))
-    OR EXISTS (SELECT 1 FROM experiments WHERE stirred)]]) == 1
+    OR EXISTS (SELECT 1 FROM experiments WHERE stirred) OR EXISTS (SELECT 1 FROM litter)]]) == 1
 end
 
 ---@return boolean

@@ -3,6 +3,7 @@
 local Dispatcher = require("lab.jobs.dispatcher")
 local Lab = require("lab")
 local disk = require("lab.disk")
+local litter = require("lab.store.litter")
 local search = require("lab.experiments.search")
 local system = require("lab.system")
 
@@ -27,8 +28,7 @@ local REST_AFTER_FAULT = 10
 function Manager.new(lab)
   local self = setmetatable({ lab = lab, token = disk.random_name(), seen = {}, rests = {}, writes = 0 }, Manager)
   lab.database:run("UPDATE lab SET manager_token = ?, manager_host = ?, manager_pid = ?, manager_slots = NULL",
-    self.token,
-    system.host_name(), system.pid())
+    self.token, system.host_name(), system.pid())
   self.dispatcher = Dispatcher.new(lab, self:listener())
   return self
 end
@@ -81,11 +81,25 @@ end
 ---@param subject string
 ---@param action function
 ---@param ... any
+---@return string? problem
 function Manager:attempt(subject, action, ...)
   if self.is_replaced or system.clock() < (self.rests[subject] or 0) then return end
   local ok, problem = pcall(action, ...)
   self.rests[subject] = not ok and system.clock() + REST_AFTER_FAULT or nil
-  if not ok then io.stderr:write(tostring(os.date("%F %T ")), subject, ": ", tostring(problem), "\n") end
+  if ok or self.is_replaced then return end
+  io.stderr:write(tostring(os.date("%F %T ")), subject, ": ", tostring(problem), "\n")
+  return tostring(problem)
+end
+
+--- Tells the owners of jobs that have not started what holds them up, such as a mistake in settings.yaml.
+---@private
+---@param problem string?
+---@param id integer? of the one job; by default all that wait for local slots
+function Manager:explain(problem, id)
+  if not problem then return end
+  local database = self.lab.database
+  self:write(database.run, database, [[UPDATE jobs SET reason = ?1 WHERE state IN ('PENDING', 'ASSIGNED')
+    AND (id = ?2 OR ?2 IS NULL AND pool = 'local')]], problem:sub(1, 500), id)
 end
 
 --- Looks at everything once.
@@ -97,10 +111,24 @@ function Manager:tick()
       function() search.advance(search.load(self.lab, row.id)) end)
   end
   for _, job in ipairs(dispatcher:unfinished()) do
-    self:attempt("job " .. job.id, dispatcher.follow, dispatcher, job)
+    self:explain(self:attempt("job " .. job.id, dispatcher.follow, dispatcher, job), job.id)
   end
-  self:attempt("the queue", dispatcher.assign, dispatcher)
+  self:explain(self:attempt("the queue", dispatcher.assign, dispatcher))
+  self:attempt("removing files", litter.sweep, self.lab, function(...) return self:write(...) end)
   return self.writes > writes
+end
+
+--- Ticks until no work is left. A database that is locked for long, or out of reach, only delays it.
+---@private
+function Manager:work()
+  local pause, has_work = SHORTEST_PAUSE, true
+  while has_work and not self.is_replaced and not disk.is_gone(self.lab.database.path) do
+    local began, has_changed = os.clock(), false
+    self:attempt("the database", function() has_changed, has_work = self:tick(), self.lab:has_work() end)
+    pause = has_changed and SHORTEST_PAUSE or math.min(1.5 * pause, LONGEST_PAUSE)
+    -- A tenth of a login node's core.
+    if has_work then system.sleep(math.min(math.max(pause, 10 * (os.clock() - began)), 2)) end
+  end
 end
 
 --- Manages a lab until it has no work left.
@@ -110,12 +138,8 @@ function Manager.run(lab)
   repeat
     local lock = disk.lock(lab:path("manager.lock"))
     if not lock then return false end
-    local self, pause = Manager.new(lab), SHORTEST_PAUSE
-    while lab:has_work() and not self.is_replaced and not disk.is_gone(lab.database.path) do
-      local began = os.clock()
-      pause = self:tick() and SHORTEST_PAUSE or math.min(1.5 * pause, LONGEST_PAUSE)
-      system.sleep(math.min(math.max(pause, 10 * (os.clock() - began)), 2)) -- a tenth of a login node's core
-    end
+    local self = Manager.new(lab)
+    self:work()
     lock:close()
     -- Whoever brought work a moment ago found the lock held, and started nobody.
   until self.is_replaced or disk.is_gone(lab.database.path) or not lab:has_work()

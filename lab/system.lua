@@ -11,6 +11,7 @@ ffi.cdef([[
   int lab_gethostname(char *name, size_t size) __asm__("gethostname");
   int lab_setsid(void) __asm__("setsid");
   int lab_getpid(void) __asm__("getpid");
+  int lab_getpgid(int pid) __asm__("getpgid");
   unsigned lab_getuid(void) __asm__("getuid");
   unsigned lab_getgid(void) __asm__("getgid");
   char **lab_getpwuid(unsigned user) __asm__("getpwuid");
@@ -237,15 +238,25 @@ function system.run(words, seconds, environment)
   return status == 0, output
 end
 
---- Kills the other processes of this host whose environment holds `variable`.
+--- The other live processes of this host whose environment holds `variable`.
 ---@param variable string as NAME=VALUE
-function system.kill_marked(variable)
-  local wanted = "\0" .. variable .. "\0"
+---@param group integer? only those in this process group
+---@return integer[]
+function system.marked(variable, group)
+  local wanted, found = "\0" .. variable .. "\0", {}
   for _, name in ipairs(disk.list("/proc")) do
     local pid = name:find("^%d+$") and tonumber(name) --[[@as integer]]
-    local environment = pid and pid ~= system.pid() and disk.read("/proc/" .. name .. "/environ")
-    if environment and ("\0" .. environment):find(wanted, 1, true) then system.signal(pid, system.SIGKILL) end
+    local environment = pid and pid ~= system.pid() and (not group or C.lab_getpgid(pid) == group)
+      and disk.read("/proc/" .. name .. "/environ")
+    if environment and ("\0" .. environment):find(wanted, 1, true) then found[#found + 1] = pid end
   end
+  return found
+end
+
+--- Kills the processes of `system.marked(variable)`.
+---@param variable string
+function system.kill_marked(variable)
+  for _, pid in ipairs(system.marked(variable)) do system.signal(pid, system.SIGKILL) end
 end
 
 return system

@@ -105,9 +105,9 @@ function creation.create(lab, user, parameters)
     tonumber(disk.random_name():sub(1, 7), 16) --[[@as integer]])
   local searcher, obstacles = config.searcher, {}
   local problem = entrypoint_obstacle(config, creation.check_files(files), notes)
-  if problem then obstacles[1] = reader.place(root.by_key.entrypoint) .. ": " .. problem end
-  local pool, obstacle = require("lab.jobs.pools").choose(lab, config, config.resources.slots_per_trial)
-  obstacles[#obstacles + 1] = obstacle
+  if problem then obstacles[1] = reader.about(root, "entrypoint", problem) end
+  local pool, obstacle, key = require("lab.jobs.pools").choose(lab, config, config.resources.slots_per_trial)
+  obstacles[#obstacles + 1] = obstacle and reader.about(root, key or "resources.slots_per_trial", obstacle)
   local name = config.name or config.description and config.description:match("^[^\n]*"):sub(1, 200)
     or (parameters.config_name or "experiment"):match("([^/]*)$"):gsub("%.%a+$", ""):sub(1, 200)
   if parameters.dry_run then
@@ -122,13 +122,12 @@ function creation.create(lab, user, parameters)
     text = text:gsub("[^\n]$", "%0\n") .. "# --config " .. override:gsub("%c", " ") .. "\n"
   end
   return creation.with_files(lab, files, function(staged)
-    local id = lab.database:insert("experiments",
-      { owner = user.name, name = name, description = config.description or "",
-      labels = json.encode(config.labels or {}), state = parameters.paused and "PAUSED" or "ACTIVE",
-      stirred = not parameters.paused, searcher = searcher.name, metric = searcher.metric,
-      smaller_is_better = searcher.smaller_is_better, counter = command.counter(searcher),
-        max_trials = searcher.max_trials,
-      pool = pool, created = system.now(), config = json.encode(config), config_text = text,
+    local id = lab.database:insert("experiments", { owner = user.name, name = name,
+      description = config.description or "", labels = json.encode(config.labels or {}),
+      state = parameters.paused and "PAUSED" or "ACTIVE", stirred = not parameters.paused, searcher = searcher.name,
+      metric = searcher.metric, smaller_is_better = searcher.smaller_is_better, counter = command.counter(searcher),
+      max_trials = searcher.max_trials, pool = pool, created = system.now(), config = json.encode(config),
+      config_text = text,
       base_environment = parameters.environment and json.encode(parameters.environment) })
     local code = lab:path("experiments/%d/code", id)
     disk.remove(code) -- of a creation that was cut short

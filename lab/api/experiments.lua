@@ -2,9 +2,9 @@
 local access = require("lab.api.access")
 local brackets_of = require("lab.search.brackets")
 local checkpoints = require("lab.experiments.checkpoints")
-local disk = require("lab.disk")
 local jobs = require("lab.jobs")
 local json = require("dl.train.json")
+local litter = require("lab.store.litter")
 local refuse = require("lab.refuse")
 local views = require("lab.api.views")
 
@@ -61,7 +61,6 @@ local function edit(lab, user, parameters)
   return summary(lab, row.id)
 end
 
---- The files go first, so that a deletion which is cut short can be repeated.
 ---@param lab lab.Lab
 ---@param user lab.User
 ---@param parameters table
@@ -69,10 +68,13 @@ end
 local function delete(lab, user, parameters)
   local row = owned(lab, user, parameters.id)
   if not row.ended then refuse(409, "cannot delete experiment %d, which is %s; kill it first", row.id, row.state) end
-  disk.remove(lab:path("experiments/%d", row.id))
-  for _, job in ipairs(lab.database:rows("SELECT id FROM jobs WHERE experiment_id = ?", row.id)) do
-    disk.remove(lab:path("%s", jobs.folder(job.id)))
+  for _, trial in ipairs(lab.database:rows("SELECT id, experiment_id FROM trials WHERE experiment_id = ?", row.id)) do
+    litter.add(lab.database, lab.trial_folder(trial)) -- one by one, so that the manager can do other work between
   end
+  for _, job in ipairs(lab.database:rows("SELECT id FROM jobs WHERE experiment_id = ?", row.id)) do
+    litter.add(lab.database, jobs.folder(job.id))
+  end
+  litter.add(lab.database, ("experiments/%d"):format(row.id))
   lab.database:run("DELETE FROM experiments WHERE id = ?", row.id)
   return { id = row.id }
 end
@@ -87,8 +89,7 @@ return {
     end },
   { "POST", "/experiments", is_unlocked = true,
     takes = { config = "string!", config_name = "string", overrides = "strings", files = "table",
-    environment = "strings",
-      paused = "boolean", dry_run = "boolean" },
+      environment = "strings", paused = "boolean", dry_run = "boolean" },
     run = function(...) return require("lab.api.creation").create(...) end },
   { "GET", "/experiments/:id", run = function(lab, _, parameters)
     local row = access.find(lab, "experiment", parameters.id)
@@ -99,7 +100,7 @@ return {
   end },
   { "PATCH", "/experiments/:id", run = edit,
     takes = { name = "string", description = "string", notes = "string", labels = "strings", archived = "boolean" } },
-  { "DELETE", "/experiments/:id", run = delete, is_unlocked = true },
+  { "DELETE", "/experiments/:id", run = delete },
   transition("pause", "PAUSED", "ACTIVE"),
   transition("activate", "ACTIVE", "PAUSED"),
   transition("cancel", "STOPPING_CANCELED", "ACTIVE PAUSED"),

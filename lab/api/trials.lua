@@ -80,7 +80,7 @@ local function compare(lab, _, parameters)
   return { trials = list, metric = metric, metrics = errors.names_in(metric_names),
     hyperparameters = errors.names_in(names),
     counter = experiment.counter ~= "" and experiment.counter or nil,
-      smaller_is_better = experiment.smaller_is_better ~= nil }
+    smaller_is_better = experiment.smaller_is_better ~= nil }
 end
 
 ---@param lab lab.Lab
@@ -117,14 +117,13 @@ return {
   end },
   { "GET", "/trials/:id/curves", takes = { since = "string", metric = "string", points = "integer" },
     run = read_curves },
-  { "GET", "/comparison", takes = { experiment = "integer", trials = "integers", metric = "string",
-    points = "integer" },
-    run = compare },
+  { "GET", "/comparison", run = compare,
+    takes = { experiment = "integer", trials = "integers", metric = "string", points = "integer" } },
   { "GET", "/trials/:id/files", is_unlocked = true,
     run = function(lab, _, parameters) return { files = access.files(lab, out_folder(lab, parameters.id)) } end },
-  { "GET", "/trials/:id/files/*path", gives_file = true,
-    run = function(lab, _, parameters) return access.download(lab, out_folder(lab, parameters.id),
-    parameters.path) end },
+  { "GET", "/trials/:id/files/*path", gives_file = true, run = function(lab, _, parameters)
+    return access.download(lab, out_folder(lab, parameters.id), parameters.path)
+  end },
   { "GET", "/checkpoints/:id", run = function(lab, _, parameters)
     local folder, row = checkpoint_folder(lab, parameters.id)
     local shown = views.checkpoint(row)

@@ -28,8 +28,7 @@ local function describe(client, options)
     { "Best", trial.best_value and ("%s %s at %s %s"):format(trial.metric, output.cell(trial.best_value),
       trial.counter or "length", output.cell(trial.best_length)) },
     { "Latest", spelt_out(trial.latest) }, { "Restarts", trial.restarts },
-      { "Duration", output.duration(trial.seconds) },
-    { "Folder", trial.folder } })
+    { "Duration", output.duration(trial.seconds) }, { "Folder", trial.folder } })
   if not trial.checkpoints[1] then return end
   io.write("\nCheckpoints, the best first:\n")
   output.table(listings.CHECKPOINT_COLUMNS, trial.checkpoints)

@@ -1,5 +1,7 @@
 -- An experiment's configuration, in Determined's keys.
+local command = require("lab.experiments.command")
 local job = require("lab.config.job")
+local json = require("dl.train.json")
 local read_hyperparameters = require("lab.config.hyperparameters")
 local reader = require("lab.config.reader")
 local space = require("lab.search.space")
@@ -36,6 +38,7 @@ local experiment = {}
 ---@field reproducibility { experiment_seed: integer }
 
 local MOST_TRIALS, MOST_RUNGS, LONGEST = 10000, 30, 2 ^ 50
+local LARGEST_DATA = 100000 -- Linux takes no variable above 128 kB
 local UNITS = { "batches", "records", "epochs", "rounds" }
 local METRIC = reader.matching("^[^%c]+$", "the name of a field in metrics.jsonl")
 local KEPT = reader.whole(0, 1e9)
@@ -159,7 +162,13 @@ local KEYS = {
   name = reader.text(200),
   description = reader.text(4000),
   labels = reader.list(reader.text(100), 100),
-  data = reader.any,
+  data = function(node, notes)
+    local data = reader.any(node, notes)
+    if #json.encode(data) > LARGEST_DATA then
+      reader.fail(node, "goes into a variable, and so may have at most %d bytes as JSON", LARGEST_DATA)
+    end
+    return data
+  end,
   entrypoint = entrypoint,
   searcher = read_searcher,
   hyperparameters = function() end, -- read below, with their places
@@ -183,8 +192,9 @@ local KEYS = {
 ---@param config lab.ExperimentConfig
 ---@param nodes table<string, dl.config.Node>
 ---@param root dl.config.Node
-local function check_hyperparameters(config, nodes, root)
-  local searcher, slots = config.searcher, config.resources.slots_per_trial
+---@param notes string[]
+local function check_hyperparameters(config, nodes, root, notes)
+  local searcher, parts = config.searcher, command.batch_parts(config)
   local unit, searcher_node = searcher.max_length and searcher.max_length.unit, root.by_key.searcher
   for _, entry in ipairs(config.hyperparameters) do
     local node, flag = nodes[entry.name], entry.name:gsub("-", "_")
@@ -197,16 +207,22 @@ local function check_hyperparameters(config, nodes, root)
     elseif searcher.name == "grid" and entry.minval and not entry.count then
       reader.fail(node, "needs the key count in a grid search")
     elseif flag == "global_batch_size" then
-      local is_whole = entry.type ~= "double"
+      local is_whole, is_even = entry.type ~= "double", parts == 1 or not entry.minval
       for _, size in ipairs(entry.vals or entry.minval and { space.bounds(entry) } or { entry.val }) do
-        is_whole = is_whole and type(size) == "number" and size >= math.max(slots, 1)
-          and (entry.type == "log" or size % 1 == 0)
+        is_whole = is_whole and type(size) == "number" and size >= parts and (entry.type == "log" or size % 1 == 0)
+        is_even = is_even and is_whole and (parts == 1 or size % parts == 0)
       end
-      if not is_whole then reader.fail(node, "expected whole numbers of at least %d", math.max(slots, 1)) end
+      if not is_whole then reader.fail(node, "expected whole numbers of at least %d", parts) end
+      if not is_even then reader.note(notes, node, ("is rounded down to a multiple of the %d slots"):format(parts)) end
     end
   end
   if unit == "records" and not nodes.global_batch_size then
     reader.fail(searcher_node.by_key.max_length, "a length in records needs hyperparameters.global_batch_size")
+  end
+  if (unit == "batches" or unit == "records") and not (config.records_per_epoch and nodes.global_batch_size)
+    and not nodes.epochs and not command.has_flag(config.entrypoint, "epochs") then
+    reader.note(notes, searcher_node.by_key.max_length, "a trial also ends after its script's default number of "
+      .. "epochs; give records_per_epoch with global_batch_size, or --epochs in the entrypoint")
   end
   if searcher.name ~= "grid" then return end
   searcher.max_trials = space.grid_size(config.hyperparameters)
@@ -244,7 +260,7 @@ function experiment.read(text, name, overrides, seed)
   local given, nodes = root.by_key.hyperparameters, {}
   config.hyperparameters = {}
   if given and not reader.is_null(given) then config.hyperparameters, nodes = read_hyperparameters(given, notes) end
-  check_hyperparameters(config, nodes, root)
+  check_hyperparameters(config, nodes, root, notes)
   if (config.resources.max_slots or math.huge) < config.resources.slots_per_trial then
     reader.fail(root.by_key.resources.by_key.max_slots, "is below slots_per_trial, so no trial could run")
   end

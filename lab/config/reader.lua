@@ -19,6 +19,17 @@ function reader.place(node)
   return ("%s:%d%s"):format(node.file, node.line, key and ": " .. key or "")
 end
 
+--- A remark about a key, after its place if the configuration has that key.
+---@param root dl.config.Node
+---@param path string with dots
+---@param text string
+---@return string
+function reader.about(root, path, text)
+  local node = root ---@type dl.config.Node?
+  for key in path:gmatch("[^.]+") do node = node and node.by_key and node.by_key[key] end
+  return node and reader.place(node) .. ": " .. text or text
+end
+
 ---@param node dl.config.Place
 ---@param format string
 ---@param ... any

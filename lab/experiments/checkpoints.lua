@@ -1,10 +1,12 @@
 -- A trial's checkpoints: second names, under checkpoints/ID, for the files that its script replaces as it goes.
 local disk = require("lab.disk")
+local litter = require("lab.store.litter")
 local system = require("lab.system")
 
 local checkpoints = {}
 
 local MOST_FILES = 10000
+local OWN_COPIES = { ["checkpoint.safetensors"] = true, ["checkpoint.previous.safetensors"] = true }
 local COMPANIONS = { ["run.json"] = true, ["model.safetensors"] = true, ["summary.json"] = true }
 
 --- The folder of a checkpoint, from the lab's.
@@ -48,11 +50,28 @@ function checkpoints.take(lab, trial, validation, needs_validation)
   if same then database:update("checkpoints", same, { size = size }) end -- the model and the summary have joined it
   local folder = lab:path("%s", checkpoints.folder(lab, trial, same and same.id
     or database:insert("checkpoints", fields)))
+  if not same then disk.remove(folder) end -- of a transaction that was cut short
   for _, file in ipairs(files) do
     disk.make_parents(folder .. "/" .. file.path)
     assert(os.rename(staged .. "/" .. file.path, folder .. "/" .. file.path))
   end
   disk.remove(staged)
+end
+
+--- Takes the value from each checkpoint that the trial's course no longer bears out: lines were taken back, or it was
+--- the mean of only the first few folds.
+---@param database lab.Database
+---@param trial table
+---@param course { x: number[], y: number[] }
+function checkpoints.review(database, trial, course)
+  local index = 1
+  for _, row in ipairs(database:rows([[SELECT id, length, value FROM checkpoints WHERE trial_id = ?
+    AND value IS NOT NULL ORDER BY length]], trial.id)) do
+    while course.x[index] and course.x[index] < row.length do index = index + 1 end
+    if course.x[index] ~= row.length or course.y[index] ~= row.value then
+      database:update("checkpoints", row, { value = false })
+    end
+  end
 end
 
 --- An experiment's checkpoints, the best first. Ties go to the earlier, and those without a value come last.
@@ -66,29 +85,41 @@ function checkpoints.ranked(database, experiment, trial_id)
     experiment.id, trial_id, experiment.smaller_is_better or -1)
 end
 
---- Removes what `checkpoint_storage` does not ask to keep, and the scripts' own copies. It can be repeated.
+--- Gives up a trial's checkpoints that are not `kept`, any that a crash has left unlisted, and the script's own copies.
+---@param lab lab.Lab
+---@param trial table
+---@param kept table<integer, boolean> by id
+local function discard(lab, trial, kept)
+  local folder = lab.trial_folder(trial)
+  for _, name in ipairs(disk.list(lab:path("%s/checkpoints", folder))) do
+    if not kept[tonumber(name)] then litter.add(lab.database, folder .. "/checkpoints/" .. name) end
+  end
+  for _, file in ipairs(disk.files_under(lab:path("%s/out", folder), MOST_FILES)) do
+    local name = file.path:match("[^/]*$")
+    if OWN_COPIES[name] then litter.add(lab.database, folder .. "/out/" .. file.path) end
+  end
+end
+
+--- Gives up what `checkpoint_storage` does not ask to keep.
 ---@param lab lab.Lab
 ---@param experiment table
 ---@param keep { save_experiment_best: integer, save_trial_best: integer, save_trial_latest: integer }
 function checkpoints.retain(lab, experiment, keep)
-  local rows, kept, better, later = checkpoints.ranked(lab.database, experiment), {}, {}, {}
+  local rows, is_best, better, later, kept = checkpoints.ranked(lab.database, experiment), {}, {}, {}, {}
   for place, row in ipairs(rows) do
     better[row.trial_id] = (better[row.trial_id] or 0) + 1
-    kept[row.id] = row.value and (place <= keep.save_experiment_best or better[row.trial_id] <= keep.save_trial_best)
+    is_best[row.id] = row.value and (place <= keep.save_experiment_best or better[row.trial_id] <= keep.save_trial_best)
   end
   table.sort(rows, function(a, b) return a.id > b.id end)
   for _, row in ipairs(rows) do
-    local trial = { id = row.trial_id, experiment_id = experiment.id }
-    later[trial.id] = (later[trial.id] or 0) + 1
-    if not kept[row.id] and later[trial.id] > keep.save_trial_latest then
-      disk.remove(lab:path("%s", checkpoints.folder(lab, trial, row.id)))
+    later[row.trial_id], kept[row.trial_id] = (later[row.trial_id] or 0) + 1, kept[row.trial_id] or {}
+    if is_best[row.id] or later[row.trial_id] <= keep.save_trial_latest then
+      kept[row.trial_id][row.id] = true
+    else
       lab.database:run("DELETE FROM checkpoints WHERE id = ?", row.id)
     end
-    local out = lab:path("%s/out/", lab.trial_folder(trial))
-    for _, file in ipairs(later[trial.id] == 1 and disk.files_under(out, MOST_FILES) or {}) do
-      if ("/" .. file.path):find("/checkpoint[%l.]*%.safetensors$") then disk.remove(out .. file.path) end
-    end
   end
+  for trial_id, ids in pairs(kept) do discard(lab, { id = trial_id, experiment_id = experiment.id }, ids) end
 end
 
 return checkpoints

@@ -36,10 +36,19 @@ function command.counted(config, values, length)
   return is_records and math.ceil(length / values.global_batch_size) or length
 end
 
+--- Into how many parts a global batch is split. In federated rounds the ranks share out clients, and not batches.
+---@param config lab.ExperimentConfig
+---@return integer
+function command.batch_parts(config)
+  return command.counter(config.searcher) == "round" and 1 or math.max(config.resources.slots_per_trial, 1)
+end
+
 ---@param words string[]
 ---@param flag string
 ---@return boolean
-local function has_flag(words, flag) return (table.concat(words, " ") .. " "):find(" %-%-" .. flag .. "[= ]") ~= nil end
+function command.has_flag(words, flag)
+  return (table.concat(words, " ") .. " "):find(" %-%-" .. flag .. "[= ]") ~= nil
+end
 
 ---@class lab.TrialRun
 ---@field values table<string, any>
@@ -62,7 +71,7 @@ function command.words(config, run)
   for _, name in ipairs(errors.names_in(run.values)) do
     local flag, key = name:match("^([^.]*)%.(.*)$")
     if name == "global_batch_size" then
-      add("batch_size", math.floor(run.values[name] / math.max(slots, 1)))
+      add("batch_size", math.floor(run.values[name] / command.batch_parts(config)))
     elseif flag then
       add(flag, key .. "=" .. command.text_of(run.values[name]))
     else
@@ -73,13 +82,13 @@ function command.words(config, run)
     add(full.unit, full.count)
     if run.length < full.count then add("stop_after", run.length) end
   elseif full then
-    if config.records_per_epoch and run.values.global_batch_size and not has_flag(words, "epochs") then
+    if config.records_per_epoch and run.values.global_batch_size and not command.has_flag(words, "epochs") then
       local epoch_batches = math.ceil(config.records_per_epoch / run.values.global_batch_size)
       add("epochs", math.ceil(command.counted(config, run.values, full.count) / epoch_batches))
     end
     add("stop_after_batches", command.counted(config, run.values, run.length))
   end
-  if not has_flag(words, "seed") then add("seed", run.seed) end
+  if not command.has_flag(words, "seed") then add("seed", run.seed) end
   add("out", run.out)
   if run.resume then words[#words + 1] = "--resume" end
   return words

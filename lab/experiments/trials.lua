@@ -104,6 +104,7 @@ function trials.observe(search, trial, is_final)
         row.counter ~= "" and row.counter or "length", command.text_of(course.x[index])))
     end
   end
+  if not is_behind then checkpoints.review(lab.database, trial, course) end
   local is_current = before and before.size == trial.metrics_offset and course.x[#course.x] == trial.length
   local validation = is_current and trial.latest_value
     and { length = trial.length, value = trial.latest_value, written = assert(before).modified } or nil
@@ -126,6 +127,15 @@ local function last_words(path)
   return found ~= "" and ": " .. found:sub(1, 500) or ""
 end
 
+--- The value of the counter that the trial trains towards, unless it sets its own length.
+---@param search lab.Search
+---@param trial table
+---@return integer?
+local function goal(search, trial)
+  local length = search.brackets[trial.bracket].rungs[trial.rung]
+  return length and command.counted(search.config, json.decode(trial.hyperparameters, "hyperparameters"), length)
+end
+
 --- The script has run its course, or reached its rung.
 ---@param search lab.Search
 ---@param trial table
@@ -136,9 +146,14 @@ local function succeed(search, trial, course)
     return trials.close(search.lab, trial, "ERROR", "kill", ("metrics.jsonl has no %s; it has %s"):format(
       search.row.metric, names[1] and table.concat(names, ", ") or "no lines, and belongs in the folder --out"))
   end
-  local length = search.brackets[trial.bracket].rungs[trial.rung]
-  length = length and command.counted(search.config, json.decode(trial.hyperparameters, "hyperparameters"), length)
-  trials.report(search, trial, length and trials.value_from(course, length) or course.y[#course.y])
+  local length, counter = goal(search, trial), search.row.counter
+  local value = length and trials.value_from(course, length)
+  if length and trial.length and not value then
+    disk.append_line(search.lab:path("%s/log", search.lab.trial_folder(trial)),
+      ("lab: the script ended before %s %s, so its %s at %s counts"):format(counter, command.text_of(length),
+        search.row.metric, command.text_of(course.x[#course.x])))
+  end
+  trials.report(search, trial, value or course.y[#course.y])
 end
 
 --- Settles what the end of its job means for a trial.
@@ -154,10 +169,13 @@ function trials.settle(search, trial, job, ending)
     seconds = trial.seconds + math.max(0, job.ended - (job.started or job.ended)) })
   if trials.is_closed(trial) then
     return lab.database:update("trials", trial, { state = trial.state:match("%u+$"), ended = job.ended })
-  elseif status == 0 then
+  end
+  -- Some scripts answer SIGTERM with status 0.
+  local was_stopped = ending.is_interrupted or ending.was_signalled
+  if status == 0 and (not was_stopped or trials.value_from(course, goal(search, trial) or math.huge)) then
     return succeed(search, trial, course)
-  elseif ending.is_interrupted or status == SAVED_AND_STOPPED
-    and (ending.was_signalled or trial.length ~= length_before) then
+  elseif status == 0 or ending.is_interrupted
+    or status == SAVED_AND_STOPPED and (ending.was_signalled or trial.length ~= length_before) then
     return lab.database:update("trials", trial, { state = "QUEUED" })
   end
   local problem = ending.problem or ("exit status %d%s"):format(status, last_words(log))

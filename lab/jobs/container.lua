@@ -15,7 +15,7 @@ function container.find(wanted)
   for _, name in ipairs(wanted and { wanted } or PROGRAMS) do
     if system.find_program(name) then return name end
   end
-  return nil, ("environment.image needs %s, and %s on the PATH of %s. Install one or load its module, or leave the "
+  return nil, ("an image needs %s, and %s on the PATH of %s. Install one or load its module, or leave the "
     .. "image out"):format(wanted or "Apptainer, Podman or Docker", wanted and "it is not" or "none is",
     system.host_name())
 end

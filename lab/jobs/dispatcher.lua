@@ -26,7 +26,7 @@ local QUEUE_INTERVAL = 10 -- between calls of squeue, and before another try of 
 ---@field private missed table<integer, number> when Slurm was first seen to lack a job
 ---@field private queue { asked: number, jobs: table? }
 ---@field private sbatch_due number
----@field private gpus_by_arguments table<string, boolean>
+---@field private gpus_by_partitions table<string, boolean>
 ---@field private published string? the slots as the database has them
 local Dispatcher = {}
 Dispatcher.__index = Dispatcher
@@ -36,7 +36,7 @@ Dispatcher.__index = Dispatcher
 ---@return lab.Dispatcher
 function Dispatcher.new(lab, listener)
   return setmetatable({ lab = lab, listener = listener, host = system.host_name(), sent = {}, missed = {},
-    queue = { asked = -math.huge }, sbatch_due = 0, gpus_by_arguments = {} }, Dispatcher)
+    queue = { asked = -math.huge }, sbatch_due = 0, gpus_by_partitions = {} }, Dispatcher)
 end
 
 ---@private
@@ -115,12 +115,13 @@ function Dispatcher:submit(job)
   if system.clock() < self.sbatch_due then return end
   local settings, order, environment = self.lab:settings(), self:order(job)
   local arguments = slurm.arguments(order, settings)
-  local key, id, output = table.concat(arguments, " "), nil, ""
-  if settings.device == "auto" and self.gpus_by_arguments[key] == nil then
-    self.gpus_by_arguments[key], output = slurm.has_gpus(arguments)
+  local key, id, output = slurm.partitions(arguments, environment) or "", nil, ""
+  if settings.device == "auto" and self.gpus_by_partitions[key] == nil then
+    self.gpus_by_partitions[key], output = slurm.has_gpus(key)
   end
-  if settings.device ~= "auto" or self.gpus_by_arguments[key] ~= nil then
-    local has_gpus = settings.device == "cuda" or settings.device == "auto" and self.gpus_by_arguments[key]
+  if settings.device ~= "auto" or self.gpus_by_partitions[key] ~= nil then
+    local has_gpus = settings.device == "cuda"
+      or settings.device == "auto" and (self.gpus_by_partitions[key] or slurm.names_gpus(arguments))
     order.device = has_gpus and job.slots > 0 and "cuda" or "cpu"
     order.threads = (settings.cores_per_slot or has_gpus and 2 or 1) * (order.has_ranks and 1 or math.max(job.slots, 1))
     records.write_order(self:folder(job), order)
@@ -259,6 +260,10 @@ function Dispatcher:assign()
     self.listener.write(self.lab.database.run, self.lab.database, "UPDATE lab SET manager_slots = ?", json.encode(all))
     self.published = json.encode(all)
   end
+  for _, job in ipairs(holders) do
+    local is_ordered, order = pcall(records.read_order, self:folder(job))
+    for _, number in ipairs(is_ordered and slots.touched(all, order) or {}) do table.insert(job.numbers, number) end
+  end
   for _, job in ipairs(waiting) do
     if job.slots <= #all then
       fitting[#fitting + 1] = job
@@ -268,7 +273,7 @@ function Dispatcher:assign()
     end
   end
   for _, job in ipairs(slots.assign(#all, holders, fitting)) do
-    self:change(job, { state = "ASSIGNED", host = self.host, slot_numbers = json.encode(job.numbers) })
+    self:change(job, { state = "ASSIGNED", host = self.host, slot_numbers = json.encode(job.numbers), reason = false })
     self:start_here(job)
   end
 end

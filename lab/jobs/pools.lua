@@ -33,19 +33,21 @@ end
 ---@param slot_count integer
 ---@return "local"|"slurm" pool
 ---@return string? obstacle why the job cannot run
+---@return string? key of the configuration that causes it; none if that is the count of slots
 function pools.choose(lab, config, slot_count)
   local named, default = config.resources.resource_pool, pools.default(lab)
   if named and named ~= "local" or not named and default == "slurm" then
     local is_here = default == "slurm" and system.find_program("sbatch") or slurm.is_here()
     if is_here then return "slurm" end
     return "slurm", ("the pool %s needs Slurm, which is not set up on %s; the other pool is local"):format(
-      named or default, system.host_name())
+      named or default, system.host_name()), "resources.resource_pool"
   end
   local list, host = pools.local_slots(lab)
   if slot_count > #list then
     return "local", ("%d slots are asked for, and %s has %d"):format(slot_count, host, #list)
   end
-  return "local", config.environment.image and select(2, container.find(lab:settings().container)) or nil
+  local image = (config.environment.image or {})[list[1] and list[1].device or "cpu"]
+  return "local", image and select(2, container.find(lab:settings().container)) or nil, "environment.image"
 end
 
 return pools

@@ -53,6 +53,24 @@ function slots.detect(settings)
   return slots.divide(settings, is_cpu and {} or find_gpus(), system.cores())
 end
 
+--- The numbers of the slots that share a core or a GPU with a job. They are the job's own, unless the slots have been
+--- divided anew since it started, by other settings or by a manager that sees other cores or GPUs.
+---@param all lab.Slot[]
+---@param order { cores: integer[]?, gpus: string[]? }
+---@return integer[]
+function slots.touched(all, order)
+  local held, numbers = {}, {}
+  for _, list in ipairs({ order.cores or {}, order.gpus or {} }) do
+    for _, part in ipairs(list) do held[part] = true end
+  end
+  for index, slot in ipairs(all) do
+    local is_touched = held[slot.gpu]
+    for _, core in ipairs(slot.cores) do is_touched = is_touched or held[core] end
+    numbers[#numbers + 1] = is_touched and index - 1 or nil
+  end
+  return numbers
+end
+
 ---@class lab.Claimant
 ---@field id integer
 ---@field experiment_id integer?

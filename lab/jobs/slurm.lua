@@ -8,6 +8,17 @@ local PATIENCE = 60 -- seconds for a command
 local PASSING_FAULTS = { "Unable to contact", "timed out", "emporarily", "MaxSubmit", "Zero Bytes", "onnection re" }
 local CONFIGURATIONS = { "/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf" }
 
+--- The environment without a user's defaults for Slurm's commands. With SQUEUE_PARTITION, say, jobs would seem lost.
+---@return string[]
+local function without_preferences()
+  local kept = {}
+  for _, variable in ipairs(system.own_environment()) do
+    local is_preference = variable:find("^SQUEUE_") or variable:find("^SINFO_") or variable:find("^SCANCEL_")
+    kept[#kept + 1] = not is_preference and variable or nil
+  end
+  return kept
+end
+
 --- Whether this host belongs to a cluster. It asks no controller: one that is down must not put trials on a login node.
 ---@return boolean
 function slurm.is_here()
@@ -19,16 +30,37 @@ function slurm.is_here()
   return found ~= nil
 end
 
---- Whether any node that the job could get has GPUs.
+--- The partitions that a job asks for, between commas, or nil for the default.
 ---@param arguments string[] for sbatch
+---@param environment string[]? of sbatch; by default this process's
+---@return string?
+function slurm.partitions(arguments, environment)
+  local named
+  for _, variable in ipairs(environment or system.environment()) do
+    named = variable:match("^SBATCH_PARTITION=(.+)") or named
+  end
+  for index, word in ipairs(arguments) do
+    named = (word == "-p" or word == "--partition") and arguments[index + 1] or word:match("^%-%-partition=(.+)")
+      or word:match("^%-p(.+)") or named
+  end
+  return named
+end
+
+--- Whether the arguments ask for GPUs themselves, as some sites require. The lab then asks for none.
+---@param arguments string[] for sbatch
+---@return boolean
+function slurm.names_gpus(arguments)
+  local line = " " .. table.concat(arguments, " ")
+  return (line:find(" %-%-gpus") or line:find(" %-G") or line:find(" %-%-gres[= ]%S*gpu")) ~= nil
+end
+
+--- Whether any node that the job could get has GPUs.
+---@param named string partitions, or "" for the default
 ---@return boolean? has_gpus nil if Slurm does not answer
 ---@return string output
-function slurm.has_gpus(arguments)
-  local line, partitions = " " .. table.concat(arguments, " "), nil
-  for flag, value in line:gmatch(" (%-[%-%a]+)[= ]([^-%s]%S*)") do
-    if flag == "-p" or flag == "--partition" then partitions = "," .. value .. "," end
-  end
-  local ok, output = system.run({ "sinfo", "--noheader", "--all", "--format=%P %G" }, PATIENCE)
+function slurm.has_gpus(named)
+  local partitions = named ~= "" and "," .. named .. ","
+  local ok, output = system.run({ "sinfo", "--noheader", "--all", "--format=%P %G" }, PATIENCE, without_preferences())
   if not ok then return nil, output end
   for name, default, resources in output:gmatch("([^%s*]+)(%*?) ([^\n]*)") do
     local is_used = partitions and partitions:find("," .. name .. ",", 1, true) or not partitions and default == "*"
@@ -66,7 +98,7 @@ function slurm.command(order, folder, slot_count, arguments)
   elseif order.slurm.slots_per_node then
     add("ntasks-per-node", math.min(order.slurm.slots_per_node, tasks))
   end
-  if order.device == "cuda" then
+  if order.device == "cuda" and not slurm.names_gpus(arguments) then
     add("gpus-per-task", (order.slurm.gpu_type and order.slurm.gpu_type .. ":" or "") .. slot_count / tasks)
   end
   for _, word in ipairs(arguments) do words[#words + 1] = word end
@@ -98,9 +130,8 @@ end
 --- This account's jobs that Slurm has not finished with.
 ---@return table<string, { id: string, reason: string? }>? by name; nil if Slurm does not answer
 function slurm.queue()
-  local ok, output = system.run({ "squeue", "--noheader", "--all", "--user=" .. system.account(),
-    "--format=%j %i %T %r" },
-    PATIENCE)
+  local words = { "squeue", "--noheader", "--all", "--user=" .. system.account(), "--format=%j %i %T %r" }
+  local ok, output = system.run(words, PATIENCE, without_preferences())
   if not ok then return nil end
   local queue = {}
   for name, id, state, reason in output:gmatch("(dlrun%-%x+%-%d+) (%d+) (%S+) ([^\n]*)") do
@@ -110,6 +141,8 @@ function slurm.queue()
 end
 
 ---@param name string
-function slurm.cancel(name) system.run({ "scancel", "--user=" .. system.account(), "--name=" .. name }, PATIENCE) end
+function slurm.cancel(name)
+  system.run({ "scancel", "--user=" .. system.account(), "--name=" .. name }, PATIENCE, without_preferences())
+end
 
 return slurm

@@ -106,6 +106,12 @@ local function watch(order, folder, child, signals)
       system.signal(listener, SIGTERM)
     end
   end
+  -- A shell dies of SIGTERM at once, while the program that it started is still saving.
+  deadline = deadline or ending.was_signalled and system.clock() + order.grace or 0
+  while system.clock() < deadline and not records.present(folder).kill
+    and system.marked(records.mark(folder), child)[1] do
+    system.sleep(LOOK_INTERVAL["local"])
+  end
   return ending
 end
 

@@ -123,6 +123,11 @@ schema.STEPS = {
   );
   CREATE INDEX checkpoints_of_trial ON checkpoints (trial_id);
 
+  CREATE TABLE litter (        -- files and folders that the manager has yet to remove
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    path TEXT NOT NULL
+  );
+
   CREATE TABLE tasks (         -- a task's state is its job's
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT NOT NULL,

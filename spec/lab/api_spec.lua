@@ -45,6 +45,8 @@ describe("the API", function()
     assert.same({}, fixture:call("GET", "/experiments").experiments)
     assert.same({ "a", "b" }, fixture:call("GET", "/experiments", { archived = "true" }).experiments[1].labels)
     fixture:call("DELETE", path)
+    assert.equal(404, fixture:refusal("GET", path))
+    fixture:run_until(function() return not fixture.lab:has_work() end)
     assert.same({ {}, 0 }, { files.list(fixture.folder .. "/experiments"),
       fixture.lab.database:value("SELECT count(*) FROM curves") })
     assert.equal(409, fixture:refusal("DELETE", fixture:create()))

@@ -55,8 +55,17 @@ describe("dlrun experiment", function()
     assert.equal("[]\n", run("job", "list", "--json"))
     assert.equal(2, fixture:dlrun("experiment", "delete", "1").status)
     run("experiment", "delete", "1", "--yes")
-    support.await(function() return not fixture.lab:has_manager() end)
-    assert.equal("", files.read(fixture.folder .. "/manager.log"))
+    support.await(function() return not fixture.lab:has_work() and not fixture.lab:has_manager() end)
+    assert.same({ {}, "" }, { files.list(fixture.folder .. "/jobs"), files.read(fixture.folder .. "/manager.log") })
+  end)
+
+  it("warns of paths that trials will not find", function()
+    disk.write(fixture.cwd .. "/scenes/a", "")
+    files.write(fixture.cwd .. "/.detignore", "scenes")
+    files.write(fixture.cwd .. "/c.yaml", support.config({ entrypoint = "trial.lua --model=./trial.lua",
+      hyperparameters = { data = "scenes/", other = "~/x" } }))
+    assert.matches("^Note: %C* lacks scenes; if it is a path, write /%C*/scenes\nNote: no shell reads ~/x%C*\n$",
+      fixture:dlrun("experiment", "create", "c.yaml", "--dry-run").stderr)
   end)
 
   it("starts another manager after kill -9, which adopts the running trial", function()

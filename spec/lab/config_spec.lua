@@ -24,6 +24,7 @@ describe("a configuration", function()
       { BASE .. "max_restarts: -1", "c.yaml:5: max_restarts: expected a whole number from 0 to 1000, got -1" },
       { BASE .. "  max_length: 5", "c.yaml:5: searcher.max_length: expected one unit" },
       { BASE .. "  max_length: {records: 5}", "c.yaml:5: searcher.max_length: a length in records needs" },
+      { BASE .. "data: " .. ("x"):rep(1e5), "c.yaml:5: data: goes into a variable" },
       { BASE .. "\tname: x", "c.yaml:5: not valid YAML" },
       { BASE:gsub("single", "random"), "c.yaml:2: searcher: needs the key max_trials" },
       { ASHA, "c.yaml:2: searcher: adaptive_asha needs either max_length" },
@@ -51,7 +52,7 @@ describe("a configuration", function()
       { BASE .. "slurm:\n  sbatch_args: [-p a other.sh]", ":6: slurm.sbatch_args: expected options only" },
       { BASE:gsub("x.lua", "x.lua --data ~/scenes"), ":1: entrypoint: no shell reads this line" },
     }) do
-      assert.matches(case[#case == 3 and 3 or 2], problem_of(case[1]), 1, true)
+      assert.matches(case[2], problem_of(case[1]), 1, true)
     end
   end)
 
@@ -60,6 +61,15 @@ describe("a configuration", function()
     assert.matches("another trial's weights is not supported", problem_of(BASE .. "  source_trial_id: 3"))
     assert.matches("other than shared_fs is not", problem_of(BASE .. "checkpoint_storage: {bucket: b, type: s3}"))
     assert.matches("Kubernetes is not supported", problem_of(BASE .. "environment: {pod_spec: {}}"))
+  end)
+
+  it("notes where a trial will differ from what is written", function()
+    local function notes(text) return table.concat(select(2, read(BASE .. text, "c.yaml", nil, 1)), "\n") end
+    local split_batch = "hyperparameters: {global_batch_size: %d}\nresources: {slots_per_trial: 2}"
+    assert.equal("", notes(split_batch:format(64)))
+    assert.matches("^c.yaml:5: .* is rounded down to a multiple of the 2 slots$", notes(split_batch:format(63)))
+    assert.matches("^c.yaml:5: .* default number of epochs", notes("  max_length: {batches: 9}"))
+    assert.equal("", notes("  max_length: {batches: 9}\nhyperparameters: {epochs: 2}"))
   end)
 
   it("takes overrides", function()
@@ -87,11 +97,17 @@ describe("a trial's command", function()
   end
 
   it("has the full length, and stops at the rung", function()
-    local text = BASE .. "  max_length: {epochs: 8}\nhyperparameters: {global_batch_size: 64, lr: 1.0e-6, on: no, l: [1, 2]}\n"
+    local text = BASE .. "  max_length: {epochs: 8}\n"
+      .. "hyperparameters: {global_batch_size: 64, lr: 1.0e-6, on: no, l: [1, 2]}\n"
     assert.equal("dlrun x.lua --batch_size=64 --l=1,2 --lr=1e-06 --on=false --epochs=8 --stop_after=2 --seed=7 --out=O",
       words(text, 2))
     assert.equal("dlrun -np 4 x.lua --batch_size=16 --l=1,2 --lr=1e-06 --on=false --epochs=8 --seed=7 --out=O --resume",
       words(text .. "resources: {slots_per_trial: 4}", 8, true))
+  end)
+
+  it("keeps a federated client's batch whole on several slots", function()
+    assert.matches("^dlrun %-np 2 x.lua %-%-batch_size=9 ", words(BASE
+      .. "  max_length: {rounds: 3}\nhyperparameters: {global_batch_size: 9}\nresources: {slots_per_trial: 2}", 3))
   end)
 
   it("turns records into batches, and gives enough epochs for them", function()

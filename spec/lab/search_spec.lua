@@ -6,9 +6,8 @@ local space = require("lab.search.space")
 
 local function config_of(searcher, hyperparameters, seed)
   searcher.metric = "loss"
-  return (read(json.encode({ entrypoint = "x.lua", searcher = searcher, hyperparameters = hyperparameters }), "x.yaml",
-    nil,
-    seed or 1))
+  local text = json.encode({ entrypoint = "x.lua", searcher = searcher, hyperparameters = hyperparameters })
+  return (read(text, "x.yaml", nil, seed or 1))
 end
 
 local function asha(trials, length, more)
@@ -50,8 +49,9 @@ describe("brackets", function()
   end)
 
   it("share out the trials that run at once", function()
-    local function concurrent(limit) return column(brackets_of(asha(100, 6400, { max_concurrent_trials = limit })),
-      "concurrent") end
+    local function concurrent(limit)
+      return column(brackets_of(asha(100, 6400, { max_concurrent_trials = limit })), "concurrent")
+    end
     assert.same({ 8, 8, 8 }, concurrent(0))
     assert.same({ 1, 1, 1 }, concurrent(2))
     assert.same({ 3, 3, 2 }, concurrent(8))

@@ -69,7 +69,17 @@ describe("a lab's folder", function()
     end
   end)
 
-  it("is then refused to other hosts", function()
+  it("has locks that a look neither takes nor mistakes", function()
+    local path = files.write(files.temporary_folder() .. "/lock", "")
+    local function look(kind) return process.run({ "flock", "--nonblock", kind, path, process.program, "-e",
+      "print(require('lab.disk').is_locked(...))", path }).stdout end
+    assert.same({ "false\n", "true\n" }, { look("--shared"), look("--exclusive") })
+    local lock = assert(disk.lock(path))
+    assert.same({ true, false }, { disk.is_locked(path), disk.lock(path) or false })
+    lock:close()
+  end)
+
+  it("is refused to other hosts once one has kept it", function()
     local folder = files.temporary_folder()
     disk.write(folder .. "/only-host/name", "login7")
     assert.error_matches(function() Lab.open(folder) end, "only login7 may open it")
@@ -90,10 +100,12 @@ describe("metrics", function()
     files.write(path, text)
     return (database:transaction(metrics.take, database, experiment, trial, path, is_final))
   end
-  local function line(epoch, loss, more) return ('{"epoch":%d,"validation_loss":%s%s}\n'):format(epoch, loss, more
-    or "") end
-  local function since(cursor) return fixture:call("GET", "/trials/1/curves",
-    { since = cursor, metric = "validation_loss" }) end
+  local function line(epoch, loss, more)
+    return ('{"epoch":%d,"validation_loss":%s%s}\n'):format(epoch, loss, more or "")
+  end
+  local function since(cursor)
+    return fixture:call("GET", "/trials/1/curves", { since = cursor, metric = "validation_loss" })
+  end
 
   it("follow a file that grows, and wait for the end of a line", function()
     take(line(1, 3) .. '{"epoch":2,"valid')
@@ -138,8 +150,8 @@ describe("metrics", function()
       end
       database:transaction(curves.append, database, 1, "y", "", numbers)
     end
-    local thinned, text = curves.read(database, 1, { most = 11 })[1], nil
-    text = " " .. table.concat(thinned.x, " ") .. " "
+    local thinned = curves.read(database, 1, { most = 11 })[1]
+    local text = " " .. table.concat(thinned.x, " ") .. " "
     assert.is_true(#thinned.x <= 11)
     assert.matches("^ 1 .*777 .*2000 .*3000 $", text)
     local rest = curves.read(database, 1, { after_line = 1000 })[1]

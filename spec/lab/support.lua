@@ -43,7 +43,7 @@ function support.await(look)
   error("gave up waiting", 2)
 end
 
---- Sets a variable of this process for the rest of the test.
+--- Sets a variable of this process during `action`.
 function support.with_variable(name, value, action)
   local C, before = require("ffi").C, os.getenv(name)
   require("lab.jobs.supervisor") -- declares setenv

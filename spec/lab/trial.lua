@@ -1,6 +1,7 @@
 -- A trial that trains nothing, and so takes milliseconds. It keeps to the contract of docs/lab.md. Its validation_loss
 -- is `quality` + 1 / epoch, and it notes each start and epoch in OUT/ledger. Further flags:
---   --fate crash|crash_once|nan|usage|invalid|silent|deaf   what happens in epoch 2; `deaf` ignores SIGTERM
+--   --fate FATE       in epoch 2: crash, crash_once, nan, usage, invalid or early (status 0); throughout: silent;
+--                     on SIGTERM: deaf, content (status 0) or slow (it saves once OUT/may-save exists)
 --   --gate PATH       epoch 2 waits until this exists
 --   --pause SECONDS   for each epoch
 local disk = require("lab.disk")
@@ -11,7 +12,7 @@ ffi.cdef([[
   int sigprocmask(int how, const uint64_t *signals, void *before);
   int sigpending(uint64_t *signals);
 ]])
-local SIGTERM_BIT = 2 ^ 14
+local SIGTERM_BIT, STATUSES = 2 ^ 14, { early = 0, usage = 2, invalid = 65 }
 ffi.C.sigprocmask(0, ffi.new("uint64_t[16]", { SIGTERM_BIT, 0 }), nil)
 
 local flags = {}
@@ -24,7 +25,12 @@ local out, fate = flags.out, flags.fate
 local function stop_if_asked()
   local pending = ffi.new("uint64_t[16]")
   ffi.C.sigpending(pending)
-  if pending[0] == SIGTERM_BIT and fate ~= "deaf" then os.exit(75) end
+  if pending[0] ~= SIGTERM_BIT or fate == "deaf" then return end
+  if fate == "slow" then
+    while not disk.kind(out .. "/may-save") do system.sleep(0.02) end
+    disk.append_line(out .. "/ledger", "saved")
+  end
+  os.exit(fate == "content" and 0 or 75)
 end
 
 local function put(name, text)
@@ -45,7 +51,7 @@ for epoch = done + 1, flags.stop_after or flags.epochs or 2 do
       stop_if_asked()
     end
     if fate == "crash" or fate == "crash_once" and not flags.resume then error("the trial broke", 0) end
-    if fate == "usage" or fate == "invalid" then os.exit(fate == "usage" and 2 or 65) end
+    if STATUSES[fate] then os.exit(STATUSES[fate]) end
   end
   system.sleep(flags.pause or 0)
   local lines = {}

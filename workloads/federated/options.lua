@@ -26,6 +26,7 @@ options.FLAGS = {
   { "model", help = table.concat(models.NAMES, ", ") .. ", or a Lua file that returns your own." },
   { "out", help = "The folder for results. Default: one in results/ that is named after the experiment." },
   { "seed", "int", default = experiments.KEYS["general.seed"].default },
+  { "batch_size", "int", min = 1, help = "Samples in a client's step." },
   { "resume", "bool", aliases = { "r" } },
   { "checkpoint_interval", "number", help = "The least time between checkpoints. Default: one each round." },
   { "log", aliases = { "l" }, choices = log.LEVELS, default = "info", help = "How much to print." },
@@ -39,7 +40,7 @@ options.FLAGS = {
 local DEMONSTRATION = { ["parameters.optimizer.lr"] = 0.05, ["parameters.optimizer.momentum"] = 0.9 }
 local KEY_OF_FLAG = { { "algorithm", "algorithm.type" }, { "model", "trainer.model_name" },
   { "rounds", "trainer.rounds" }, { "seed", "general.seed" }, { "base", "general.base_path" },
-  { "datasource", "data.datasource" } }
+  { "datasource", "data.datasource" }, { "batch_size", "trainer.batch_size" } }
 
 --- Whether --data says which data to use, and not where they are.
 ---@param text string

@@ -18,11 +18,10 @@ local UTF8_SEQUENCES = {
 ---@param value number
 ---@return string
 function json.number(value)
-  for _, format in ipairs({ "%.15g", "%.16g" }) do
-    local text = format:format(value)
-    if tonumber(text) == value then return text end
-  end
-  return ("%.17g"):format(value)
+  local text = ("%.15g"):format(value)
+  if tonumber(text) == value then return text end
+  text = ("%.16g"):format(value)
+  return tonumber(text) == value and text or ("%.17g"):format(value)
 end
 
 --- File names need not be UTF-8, but JSON must be: a stray byte becomes U+FFFD.
@@ -51,14 +50,27 @@ function json.is_object(value)
   return type(meta) == "table" and meta.__index ~= nil and rawget(value, 1) == nil
 end
 
-local Number = { __tojson = function(box) return json.number(box[1]) end }
+local Text = { __tojson = function(box) return box[1] end }
 local Map = {}
+
+--- A list of numbers, such as a curve, as one piece of text, which saves a box for each. Nil for any other table.
+---@param list table
+---@return string?
+local function number_list(list)
+  local texts, count = {}, 0
+  for key, item in pairs(list) do
+    count = count + 1
+    if key ~= count or type(item) ~= "number" then return nil end
+    texts[count] = math.abs(item) < math.huge and json.number(item) or "null"
+  end
+  return count > 0 and "[" .. table.concat(texts, ",") .. "]" or nil
+end
 
 ---@param value any
 ---@return any copy that dkjson writes as we want
 local function prepare(value)
   if type(value) == "number" then
-    return math.abs(value) < math.huge and setmetatable({ value }, Number) or dkjson.null
+    return math.abs(value) < math.huge and setmetatable({ json.number(value) }, Text) or dkjson.null
   elseif type(value) == "string" then
     return as_utf8(value)
   elseif type(value) ~= "table" then
@@ -66,7 +78,8 @@ local function prepare(value)
   elseif json.is_object(value) then
     errors.raise("JSON holds only plain tables, not one with a metatable, such as a module or an optimiser")
   end
-  local copy = {}
+  local copy, text = {}, number_list(value)
+  if text then return setmetatable({ text }, Text) end
   for key, item in pairs(value) do copy[key] = prepare(item) end
   local kind = getmetatable(value) == Map and "object" or nil
   return setmetatable(copy, { __jsonorder = errors.names_in(value), __jsontype = kind })

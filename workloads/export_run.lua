@@ -50,6 +50,11 @@ end
 ---@return table options
 local function exportable(flags)
   local weights, description, path = dl.train.load_model(flags.predict)
+  if not description then -- weights from the cloud retrieval's original program, if --model says so
+    for _, name in ipairs(require("workloads.cot.options").MODELS) do
+      if name == flags.model then description = { workload = "cot", model = name } end
+    end
+  end
   description = description or {}
   local model, example, options
   if description.workload == "cot" or description.workload == "stocks" then

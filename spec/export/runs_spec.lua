@@ -26,6 +26,15 @@ describe("dlrun export", function()
     assert.same({ model = "okamura", channels = "visible,infrared" }, retrieval.metadata)
   end)
 
+  it("takes the original's weights, which have no description, if --model names their retrieval", function()
+    local model, x, folder = dl.models.okamura():eval(), dl.rand({ 3, 2, 10, 10 }), files.temporary_folder()
+    local weights, out = folder .. "/weights.safetensors", folder .. "/out.dlr"
+    dl.io.save(weights, model:state_dict())
+    assert.equal(0, process.dlrun({ "export", weights, out, "--model", "okamura" }).status)
+    local scaled = dl.stack({ (x:select(1, 0) - 0.1562) / 0.2152, (x:select(1, 1) - 0.1022) / 0.1091 }, 1)
+    assert_close((model(scaled):exp() - 0.01):relu(), dl.export.load(out)(x))
+  end)
+
   for _, relative in ipairs({ false, true }) do
     it("gives a forecaster that turns bars into prices" .. (relative and ", with --relative" or ""), function()
       local Forecaster, model = require("workloads.stocks.forecaster"), dl.models.stock_lstm()

@@ -4,6 +4,7 @@ local c_names = require("dl.help.c_names")
 local comments = require("dl.help.comments")
 local errors = require("dl.errors")
 local lua_names = require("dl.help.lua_names")
+local wrap = require("dl.help.wrap")
 
 local FOLDER = arg[0]:gsub("tools/reference%.lua$", "docs/reference/")
 local NOTICE = "<!-- Made by tools/reference.lua: edit the comments at the definitions, and run it. -->"
@@ -56,7 +57,9 @@ end
 ---@param out string[] paragraphs
 local function write_entry(entry, depth, out)
   out[#out + 1] = ("%s %s"):format(("#"):rep(depth), title_of(entry))
-  if entry.usage[1] then out[#out + 1] = "```text\n" .. table.concat(entry.usage, "\n") .. "\n```" end
+  local forms = {}
+  for index, usage in ipairs(entry.usage) do forms[index] = wrap(usage, "", "    ", "[^,]+,?") end
+  out[#out + 1] = forms[1] and "```text\n" .. table.concat(forms, "\n") .. "\n```"
   local main, notes = entry.same_as, {}
   if main then
     local form = main.value == entry.value and "The same as %s." or "%s, written into the tensor."
@@ -142,7 +145,8 @@ end
 local problems = {}
 for _, list in ipairs({ lua_names.entries, c_names.entries }) do
   for _, entry in ipairs(list) do
-    if entry.text == "" and not entry.same_as and not entry.twin then
+    local has_remark = entry.kind == "c" and entry.usage[1]:find("%*/$")
+    if entry.text == "" and not (entry.same_as or entry.twin or has_remark) then
       problems[#problems + 1] = entry.name .. " has no text: write a comment at its definition"
     end
   end

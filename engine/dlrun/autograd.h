@@ -5,6 +5,7 @@
 
 /* ---- Any backward pass ---- */
 
+/* What dlr_differentiate() starts from, and where its gradients go. */
 typedef struct dlr_derivative {
     size_t size;
     dlr_tensor *const *roots;          /* the sum of their gradients is taken */

@@ -40,6 +40,7 @@ DLR_API const char *dlr_error(const dlr_context *ctx);
 DLR_API dlr_status dlr_error_status(const dlr_context *ctx);
 DLR_API void dlr_clear_error(dlr_context *ctx);
 
+/* How much a remark matters. */
 typedef enum dlr_log_level { DLR_LOG_DEBUG = 0, DLR_LOG_INFO, DLR_LOG_WARNING } dlr_log_level;
 /* Receives a message without a final newline. It must not use the context. */
 typedef void (*dlr_log_sink)(void *user, dlr_log_level level, const char *message);
@@ -59,6 +60,7 @@ DLR_API bool dlr_winograd(const dlr_context *ctx);
 /* Whether this build and this processor can run the named CPU path. */
 DLR_API bool dlr_isa_available(const char *isa);
 
+/* Memory in use now, and counts since the context was made. */
 typedef struct dlr_stats {
     size_t size;
     size_t bytes_in_use; /* by live tensors, and the plans' arena and constants */
@@ -101,6 +103,7 @@ DLR_API dlr_tensor *dlr_full_like(dlr_context *ctx, dlr_tensor *like, dlr_dtype 
 /* Copies row-major `data` of type `dtype`. */
 DLR_API dlr_tensor *dlr_from_data(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim, const void *data);
 
+/* How dlr_wrap() takes the host's memory. */
 typedef struct dlr_wrap_options {
     size_t size;
     const int64_t *strides; /* in elements, none negative; NULL: row-major */

@@ -27,6 +27,7 @@ DLR_API int dlr_cuda_device(dlr_context *ctx);
  * dlr_copy_() also copies between devices. */
 DLR_API dlr_tensor *dlr_to_device(dlr_context *ctx, dlr_tensor *x, const char *device);
 
+/* What a device is. */
 typedef struct dlr_device_info {
     size_t size;
     char name[256];   /* the GPU's model, or the CPU path */
@@ -37,7 +38,9 @@ typedef struct dlr_device_info {
     int driver_version, runtime_version; /* as CUDA counts them: 13000 is 13.0 */
 } dlr_device_info;
 
+/* Fills in `info`, whose `size` the caller sets. */
 DLR_API dlr_status dlr_get_device_info(dlr_context *ctx, const char *device, dlr_device_info *info);
+/* As dlr_get_stats(), for the named device. */
 DLR_API dlr_status dlr_get_device_stats(dlr_context *ctx, const char *device, dlr_stats *stats);
 /* Hands the cached memory of every device back to the system. */
 DLR_API void dlr_empty_cache(dlr_context *ctx);
@@ -56,6 +59,7 @@ DLR_API bool dlr_set_deterministic(dlr_context *ctx, bool deterministic);
  * and softmax work in float32. Parameters and their gradients keep their type. */
 DLR_API bool dlr_set_autocast(dlr_context *ctx, bool enabled);
 
+/* The three settings above, as they are now. */
 DLR_API bool dlr_tf32(const dlr_context *ctx);
 DLR_API bool dlr_deterministic(const dlr_context *ctx);
 DLR_API bool dlr_autocast(const dlr_context *ctx);

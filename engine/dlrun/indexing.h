@@ -17,6 +17,7 @@ DLR_API dlr_tensor *dlr_eye(dlr_context *ctx, dlr_dtype dtype, int64_t rows, int
 DLR_API dlr_tensor *dlr_cat(dlr_context *ctx, dlr_tensor *const *tensors, int count, int64_t dim);
 DLR_API dlr_tensor *dlr_stack(dlr_context *ctx, dlr_tensor *const *tensors, int count, int64_t dim);
 
+/* What dlr_pad() adds: a value, a mirror image, copies of the edge, or the opposite end. */
 typedef enum dlr_pad_mode { DLR_PAD_CONSTANT = 0, DLR_PAD_REFLECT, DLR_PAD_REPLICATE, DLR_PAD_CIRCULAR } dlr_pad_mode;
 
 /* `amounts` has `count` entries: before and after the last dimension, then the one before it, and so on. Negative

@@ -14,6 +14,7 @@ DLR_API dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const ch
 /* An open tensor file. What its calls return by pointer, tensors apart, lives until it is closed. */
 typedef struct dlr_file dlr_file;
 
+/* One named item of a file. */
 typedef struct dlr_file_entry {
     const char *name;    /* "" in a .npy file; "group/dataset" in HDF5; "model/fc.weight" in a nested checkpoint */
     const char *problem; /* why this entry is no tensor, or NULL if it is one and the fields below are set */
@@ -22,11 +23,13 @@ typedef struct dlr_file_entry {
     int64_t shape[DLR_MAX_DIMS];
 } dlr_file_entry;
 
+/* A named string beside a file's tensors. */
 typedef struct dlr_metadata {
     const char *key;
     const char *value;
 } dlr_metadata;
 
+/* Knows the format by the content. End with dlr_file_close(). */
 DLR_API dlr_file *dlr_file_open(dlr_context *ctx, const char *path);
 /* Accepts NULL. */
 DLR_API void dlr_file_close(dlr_file *file);
@@ -70,6 +73,7 @@ DLR_API dlr_status dlr_save_tensors(dlr_context *ctx, const char *path, const ch
 /* Writes a .npy file block by block along dimension 0. Nothing appears at `path` before dlr_npy_writer_finish(). */
 typedef struct dlr_npy_writer dlr_npy_writer;
 
+/* Starts a file whose whole array has this type and shape. */
 DLR_API dlr_npy_writer *dlr_npy_writer_new(dlr_context *ctx, const char *path, dlr_dtype dtype, const int64_t *shape,
                                            int ndim);
 /* `block` is [rows, shape[1], ...], or one row without that first dimension. It is converted to the file's type. */
@@ -81,6 +85,7 @@ DLR_API void dlr_npy_writer_free(dlr_npy_writer *writer);
 
 /* ---- Other files ---- */
 
+/* Replaces the file by these bytes. */
 DLR_API dlr_status dlr_write_file(dlr_context *ctx, const char *path, const void *data, size_t bytes);
 /* Appends `line` and a newline, making the file if need be. A failure leaves no part of the line. */
 DLR_API dlr_status dlr_append_line(dlr_context *ctx, const char *path, const char *line, size_t bytes);
@@ -88,6 +93,7 @@ DLR_API dlr_status dlr_append_line(dlr_context *ctx, const char *path, const cha
 DLR_API dlr_status dlr_write_png(dlr_context *ctx, const char *path, const uint8_t *pixels, int width, int height,
                                  const uint8_t *palette);
 
+/* What a path names. */
 typedef enum dlr_path_kind { DLR_PATH_NONE = 0, DLR_PATH_FILE, DLR_PATH_DIRECTORY, DLR_PATH_SPECIAL } dlr_path_kind;
 
 /* Follows symbolic links. Devices, pipes and sockets are special. */

@@ -37,7 +37,7 @@ DLR_API dlr_tensor *dlr_sigmoid(dlr_context *ctx, dlr_tensor *x);
 DLR_API dlr_tensor *dlr_relu(dlr_context *ctx, dlr_tensor *x);
 DLR_API dlr_tensor *dlr_silu(dlr_context *ctx, dlr_tensor *x);
 DLR_API dlr_tensor *dlr_gelu(dlr_context *ctx, dlr_tensor *x);
-DLR_API dlr_tensor *dlr_gelu_tanh(dlr_context *ctx, dlr_tensor *x);
+DLR_API dlr_tensor *dlr_gelu_tanh(dlr_context *ctx, dlr_tensor *x); /* GELU approximated by tanh */
 DLR_API dlr_tensor *dlr_isnan(dlr_context *ctx, dlr_tensor *x);
 DLR_API dlr_tensor *dlr_isinf(dlr_context *ctx, dlr_tensor *x);
 DLR_API dlr_tensor *dlr_isfinite(dlr_context *ctx, dlr_tensor *x);

@@ -4,6 +4,7 @@
 #ifndef DLRUN_MODEL_H
 #define DLRUN_MODEL_H
 
+/* A loaded graph with its weights. */
 typedef struct dlr_model dlr_model;
 
 /* Loads the file, with its weights on the default device. One that is damaged, from a later release or no model is

@@ -28,6 +28,7 @@ DLR_API dlr_tensor *dlr_adaptive_max_pool2d(dlr_context *ctx, dlr_tensor *x, con
 DLR_API dlr_tensor *dlr_adaptive_avg_pool1d(dlr_context *ctx, dlr_tensor *x, const int64_t *output_size);
 DLR_API dlr_tensor *dlr_adaptive_avg_pool2d(dlr_context *ctx, dlr_tensor *x, const int64_t *output_size);
 
+/* The modes of resizing. */
 typedef enum dlr_interpolation {
     DLR_INTERPOLATE_NEAREST = 0,
     DLR_INTERPOLATE_NEAREST_EXACT,
@@ -84,6 +85,7 @@ DLR_API dlr_tensor *dlr_one_hot(dlr_context *ctx, dlr_tensor *labels, int64_t nu
  * is 4 for LSTM and 3 for GRU. A bias may be NULL, and so may a first state, for zeros. The 16-bit types are computed
  * in float32. */
 
+/* The settings of LSTM and GRU layers. */
 typedef struct dlr_recurrent_options {
     size_t size;
     double dropout;     /* the probability, on the output of each layer but the last; 0 for evaluation */
@@ -110,6 +112,7 @@ DLR_API dlr_tensor *dlr_gru_cell(dlr_context *ctx, dlr_tensor *x, dlr_tensor *h,
 
 /* ---- Attention ---- */
 
+/* The settings of scaled dot-product attention. */
 typedef struct dlr_attention_options {
     size_t size;
     double dropout;      /* the probability, on the weights; 0 for evaluation */
@@ -128,6 +131,7 @@ DLR_API dlr_tensor *dlr_scaled_dot_product_attention(dlr_context *ctx, dlr_tenso
 
 /* ---- Losses ---- */
 
+/* Whether a loss is the mean of its terms, their sum, or the terms themselves. */
 typedef enum dlr_loss_reduction { DLR_LOSS_MEAN = 0, DLR_LOSS_SUM, DLR_LOSS_NONE } dlr_loss_reduction;
 
 /* `x` and `target` must have the same shape: they do not broadcast. `weight` and `pos_weight` may be NULL, and

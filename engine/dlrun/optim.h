@@ -32,6 +32,7 @@ DLR_API dlr_tensor *dlr_orthogonal_(dlr_context *ctx, dlr_tensor *x, double gain
 /* Zeros to use as state for `parameter`: its shape and memory order; float64 if it is, and else float32. Keep them. */
 DLR_API dlr_tensor *dlr_optimizer_state(dlr_context *ctx, dlr_tensor *parameter);
 
+/* The options of torch.optim.SGD, and its defaults. */
 typedef struct dlr_sgd_options {
     size_t size;
     double lr, momentum, dampening, weight_decay;
@@ -43,6 +44,7 @@ typedef struct dlr_sgd_options {
 DLR_API dlr_status dlr_sgd_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient,
                                 dlr_tensor *momentum_buffer, int64_t step, const dlr_sgd_options *options);
 
+/* The options of torch.optim.Adam, and its defaults. */
 typedef struct dlr_adam_options {
     size_t size;
     double lr, beta1, beta2, eps, weight_decay;
@@ -56,6 +58,7 @@ DLR_API dlr_status dlr_adam_step(dlr_context *ctx, dlr_tensor *parameter, dlr_te
                                  dlr_tensor *exp_avg_sq, dlr_tensor *max_exp_avg_sq, int64_t step,
                                  const dlr_adam_options *options);
 
+/* The options of torch.optim.RMSprop, and its defaults. */
 typedef struct dlr_rmsprop_options {
     size_t size;
     double lr, alpha, eps, weight_decay, momentum;
@@ -68,6 +71,7 @@ DLR_API dlr_status dlr_rmsprop_step(dlr_context *ctx, dlr_tensor *parameter, dlr
                                     dlr_tensor *square_avg, dlr_tensor *momentum_buffer, dlr_tensor *grad_avg,
                                     const dlr_rmsprop_options *options);
 
+/* The options of torch.optim.Adadelta, and its defaults. */
 typedef struct dlr_adadelta_options {
     size_t size;
     double lr, rho, eps, weight_decay;
@@ -75,6 +79,7 @@ typedef struct dlr_adadelta_options {
 } dlr_adadelta_options;
 #define DLR_ADADELTA_DEFAULTS ((dlr_adadelta_options){sizeof(dlr_adadelta_options), 1.0, 0.9, 1e-6})
 
+/* Both states are always needed. */
 DLR_API dlr_status dlr_adadelta_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient,
                                      dlr_tensor *square_avg, dlr_tensor *acc_delta,
                                      const dlr_adadelta_options *options);

@@ -11,6 +11,7 @@
 #ifndef DLRUN_PARALLEL_H
 #define DLRUN_PARALLEL_H
 
+/* Ranks that make collective calls together: the world, or some of it. */
 typedef struct dlr_group dlr_group;
 
 /* ---- The world ---- */

@@ -5,6 +5,7 @@
 #ifndef DLRUN_PROFILE_H
 #define DLRUN_PROFILE_H
 
+/* The settings of a profile. */
 typedef struct dlr_profile_options {
     size_t size;
     size_t max_events; /* in the trace, at 24 bytes each; 0 means 200,000. Entries and totals count all calls */
@@ -18,6 +19,7 @@ DLR_API void dlr_profile_stop(dlr_context *ctx);
  * Does nothing if no profile is running. */
 DLR_API void dlr_profile_set_layer(dlr_context *ctx, const char *name);
 
+/* The part of a training step in which a kernel ran. */
 typedef enum dlr_profile_pass { DLR_PASS_FORWARD, DLR_PASS_BACKWARD, DLR_PASS_UPDATE } dlr_profile_pass;
 
 /* The calls of one kernel, for one op of one layer, on operands of the same shapes. The figures are their sums. */
@@ -33,6 +35,7 @@ typedef struct dlr_profile_entry {
     double bytes; /* of the operands, each read or written once */
 } dlr_profile_entry;
 
+/* The figures of a whole profile. */
 typedef struct dlr_profile_totals {
     size_t size;
     double seconds;          /* from the start to the stop, or to now */

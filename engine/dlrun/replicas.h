@@ -22,6 +22,7 @@ DLR_API bool dlr_set_gradient_sync(dlr_context *ctx, bool enabled);
 /* ---- Replicas ----
  * These calls are in the dlrun_parallel library, and are collective over `group` unless noted. */
 
+/* This rank's copy of a model. */
 typedef struct dlr_replica {
     size_t size;
     dlr_tensor *const *tensors; /* distinct: the parameters, then the buffers */

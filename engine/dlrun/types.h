@@ -11,10 +11,10 @@
 #define DLR_API __attribute__((visibility("default")))
 #endif
 
-typedef struct dlr_context dlr_context;
-typedef struct dlr_tensor dlr_tensor;
+typedef struct dlr_context dlr_context; /* holds the devices, the scopes, the plans and the first error */
+typedef struct dlr_tensor dlr_tensor;   /* a typed and strided view of memory on one device */
 
-enum { DLR_MAX_DIMS = 8 };
+enum { DLR_MAX_DIMS = 8 }; /* of a tensor */
 
 typedef enum dlr_status {
     DLR_OK = 0,
@@ -26,7 +26,7 @@ typedef enum dlr_status {
     DLR_ERROR_DEVICE,      /* a GPU, its driver or one of its libraries is missing or has failed */
     DLR_ERROR_PEER,        /* another rank has failed, stalled or disagreed, or the ranks could not meet */
     DLR_ERROR_SCRIPT       /* hosted Lua has raised an error */
-} dlr_status;
+} dlr_status;              /* how a call ended; dlr_error() has the message */
 
 typedef enum dlr_dtype {
     DLR_FLOAT32 = 0,
@@ -43,6 +43,6 @@ typedef enum dlr_dtype {
     DLR_UINT64, /* can be stored, moved and converted; arithmetic refuses it */
     DLR_BOOL,   /* one byte, 0 or 1 */
     DLR_DTYPE_COUNT
-} dlr_dtype;
+} dlr_dtype; /* the type of a tensor's elements */
 
 #endif

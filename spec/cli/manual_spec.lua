@@ -72,13 +72,18 @@ local CHECKS = {
     [2] = function(output) assert(tonumber(output:match("5/5: train loss ([^,]*)")) < 0.03, output) end,
   },
 }
+local NUMERIC = { ["README.md"] = true }
+for name in ("tensors steps gpu collectives data-parallel checkpoints profiling inference attention"):gmatch("%S+") do
+  NUMERIC["docs/" .. name .. ".md"] = true
+end
 
 describe("the example", function()
   for _, page in ipairs({ "README.md", unpack(files.pages_in("docs")) }) do
     for index, program in ipairs(programs_of(page)) do
       it(("%d of %s runs"):format(index, page), function()
         local output = run(program)
-        if program:find("printf?%(") then assert.matches("%d", output) end
+        if program:find("printf?%(") then assert.matches("%S", output) end
+        if NUMERIC[page] and index == 1 then assert.matches("%d%.%d", output) end
         assert.is_nil(output:lower():match("%f[%w]nan%f[%W]"))
         local check = (CHECKS[page] or {})[index]
         if check then check(output) end

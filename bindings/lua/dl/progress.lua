@@ -11,7 +11,6 @@ ffi.cdef([[
 local TERMINAL_INTERVAL, LOG_INTERVAL = 0.1, 30 -- seconds between reports
 local BAR_CELLS = 20
 
---- Follows one loop; see dl.progress.new.
 ---@class dl.ProgressOptions
 ---@field label string?
 ---@field stream file*? standard output if left out
@@ -20,6 +19,7 @@ local BAR_CELLS = 20
 ---@field interval number? seconds between reports
 ---@field clock (fun(): number)? seconds; `dl.time` if left out
 
+--- Follows one loop; see dl.progress.new.
 ---@class dl.Progress
 ---@field private total integer
 ---@field private label string

@@ -1,4 +1,5 @@
---- dl.autograd.Function: ops whose gradient is written in Lua.
+--- dl.autograd.Function: Makes an op whose gradient is written in Lua: define its `forward` and `backward`, and call
+--- its `apply`. See docs/autograd.md.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")

@@ -128,9 +128,9 @@ end
 
 local checks = require("dl.autograd.gradcheck")
 
---- gradcheck(func, inputs, eps, atol, rtol, raise_exception) compares the gradients of `func` with finite differences.
+--- dl.autograd.gradcheck: Compares the gradients of `func` at the float64 `inputs` with finite differences.
 autograd.gradcheck = checks.gradcheck
---- The same for its second derivatives.
+--- dl.autograd.gradgradcheck: As dl.autograd.gradcheck, for the second derivatives.
 autograd.gradgradcheck = checks.gradgradcheck
 
 return setmetatable(autograd, {

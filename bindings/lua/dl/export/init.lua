@@ -1,4 +1,5 @@
---- dl.export: writes a model's graph and weights as one file, for C programs or for ONNX. See docs/export.md.
+--- dl.export: Writes a model's graph and weights as one file, for C programs or for ONNX. Calling it is
+--- dl.export.save. See docs/export.md.
 local capture = require("dl.export.capture")
 local check = require("dl.io.check")
 local dl = require("dl.namespace")
@@ -114,10 +115,10 @@ local function verify(data, count, samples)
   end
 end
 
---- dl.export(model, example, path, options) writes `model`, a module or a function, in evaluation mode: as ONNX if
---- `path` ends in .onnx, and else for dlr_model_load() and dl.export.load. `example` is its argument, or a list of its
---- arguments. The file takes any batch size, and a model that cannot is refused. The options are `batch_dim` (0; false
---- for fixed shapes; or a list, by input), `input_names`, `output_names` and `metadata` (strings by name).
+--- Writes `model`, a module or a function, in evaluation mode: as ONNX if `path` ends in .onnx, and else for
+--- dlr_model_load() and dl.export.load. `example` is its argument, or a list of its arguments. The file takes any batch
+--- size, and a model that cannot is refused. The options are `batch_dim` (0; false for fixed shapes; or a list, by
+--- input), `input_names`, `output_names` and `metadata` (strings by name).
 ---@param model any
 ---@param example any
 ---@param path string
@@ -164,4 +165,6 @@ end
 ---@return dl.export.Model
 function export.load(path) return loaded.open(C.dlr_model_load, check.text("export.load", "the path", path)) end
 
-return setmetatable(export --[[@as table]], { __call = function(_, ...) export.save(...) end })
+return setmetatable(export --[[@as table]], {
+  __call = function(_, model, example, path, options) export.save(model, example, path, options) end,
+})

@@ -51,7 +51,8 @@ end
 ---@type table<string, table<string, integer>> by file and name, where a commented statement with that signature starts
 local statements = {}
 
---- The comment above the statement of `path` that holds the signature line of `name`, or makes a class of that name.
+--- The comment above the statement of `path` that holds the signature line of `name`, makes a class of that name, or
+--- assigns to a field of that name.
 ---@param path string
 ---@param name string
 ---@return dl.help.Comment?
@@ -62,6 +63,7 @@ function definitions.comment_of_signature(path, name)
       if lines[index - 1]:sub(1, 3) == "---" and lines[index]:sub(1, 2) ~= "--" then
         local head = lines[index] .. (lines[index]:find("[(=]$") and lines[index + 1] or "")
         local own = head:match("%( *[\"'][%w_.]-([%w_]+)%(") or head:match('[se]%("([%w_]+)"[,)]')
+          or head:match("^[%w_]+%.([%w_]+) = ")
         local is_function = head:find("^local function") or head:find("^function")
         if own and not is_function then starts[own] = starts[own] or index end
       end
@@ -154,6 +156,9 @@ function definitions.of_function(action, name, class)
   if type(held) == "function" then -- defined through a helper: the text is above its signature line
     path = debug.getinfo(held, "S").source:sub(2)
     comment = definitions.comment_of_signature(path, name) or NO_COMMENT
+  end
+  if comment.text == "" and comment ~= NO_COMMENT and path and not own then -- made by another function, and assigned
+    comment.text = (definitions.comment_of_signature(path, name) or NO_COMMENT).text
   end
   return { path = path, name = own, comment = comment, forms = forms[1] and forms or { all },
     is_constructor = line:find("^function %u%w*%.") ~= nil }

@@ -5,8 +5,9 @@ local definitions = require("dl.help.definitions")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local printable = require("dl.printable")
+local wrap = require("dl.help.wrap")
 
-local WIDTH, MAX_ANCESTORS, MAX_SUGGESTIONS, MAX_NAME_LENGTH = 100, 50, 12, 80
+local MAX_ANCESTORS, MAX_SUGGESTIONS, MAX_NAME_LENGTH = 50, 12, 80
 local FAMILIAR = { ["dl.Tensor"] = true, ["dl.nn.Module"] = true, ["dl.Group"] = true }
 
 local OVERVIEW = [[
@@ -15,25 +16,6 @@ help(x) explains a function, method, class, package or object, or a name:
 Names and defaults are PyTorch's. Keyword arguments are a trailing table, as in x:sum({ dim = 1 }).
 Dimensions, indices, labels and ranks count from 0.
 help(dl) lists the functions, and help("Tensor") the methods. The packages are:]]
-
---- `text` in lines that start with `indent`, and all but the first with `more` after that.
----@param text string
----@param indent string
----@param more string?
----@param piece string? a pattern for what must stay on one line
----@return string
-local function wrap(text, indent, more, piece)
-  local lines = {}
-  for word in text:gmatch(piece or "%S+") do
-    word = word:match("^ *(.*)")
-    if lines[1] and #lines[#lines] + 1 + #word <= WIDTH then
-      lines[#lines] = lines[#lines] .. " " .. word
-    else
-      lines[#lines + 1] = indent .. (lines[1] and more or "") .. word
-    end
-  end
-  return table.concat(lines, "\n")
-end
 
 --- The types that a function takes and gives, or that a value has, but for those that everybody knows.
 ---@param entry dl.help.Entry

@@ -28,7 +28,7 @@ for name in ([[init build forward extra_repr rate start check_state is_better ba
   Optimizer.check_options Optimizer.rule Optimizer.checked Optimizer.modules Scheduler.check Scheduler.check_self
   Scheduler.spread Scheduler.groups Scheduler.start Scheduler.check_state Scheduler.saved OneCycleLR.curve
   OneCycleLR.set_momenta OneCycleLR.step OneCycleLR.load_state_dict SequentialLR.step SequentialLR.state_dict
-  SequentialLR.load_state_dict dncnn.trunk Samples.source Samples.numbers Dataset.shuffles Dataset.resides_on
+  SequentialLR.load_state_dict dncnn.trunk Samples.source Samples.numbers Dataset.shuffles BatchSource.resides_on
   Transform.apply Transform.steps Checkpointer.begin_batches Checkpointer.end_batches Checkpointer.hold
   Checkpointer.release Checkpointer.stop_if_asked Checkpointer.saved Run.checkpoint_path dl.flags.plain_script
   dl.train.checkpoint.DAMAGED dl.train.checkpoint.NAME dl.train.checkpoint.PREVIOUS dl.train.checkpoint.decode
@@ -178,6 +178,8 @@ local function add_members(owner)
   for _, key in ipairs(errors.names_in(owner.value)) do
     local name, value = owner.name .. "." .. key, owner.value[key]
     local constructor = definitions.constructor(value)
+    local call = owner.value == dl and is_package(value) and constructor -- a package that is a function too
+    if call then constructor = nil end
     if types[name] and constructor then -- a base class
       want_types(name, owner)
     elseif not key:find("^_") and not INTERNAL[name] then
@@ -191,6 +193,7 @@ local function add_members(owner)
       elseif kind or type(value) == "table" then
         claim(entry)
       end
+      if call then describe(entry, definitions.of_function(call, key), name) end
       if constructor and not entry.same_as then describe_class(entry, constructor) end
       if kind == "package" and not entry.same_as then
         entry.text = entry.text:gsub("^%l", string.upper)
@@ -227,10 +230,14 @@ end
 ---@param user dl.help.Entry
 local function add_type(kind, user)
   local entry
-  for _, other in ipairs(entries) do entry = entry or other.name == kind.name and other or nil end -- its constructor
+  local page = kind.name == "dl.Tensor" and "tensor" or user.page
+  for _, other in ipairs(entries) do
+    if other.name == kind.name then entry = other end -- its constructor
+    if other.kind == "package" and other.name == kind.name:match("^dl%.[%w_]+") then page = other.page end
+  end
   local class, short = methods_of(kind, user), last_word(kind.name)
   entry = entry or add(nil, kind.name, "type", class)
-  entry.page, entry.path, entry.parent = kind.name == "dl.Tensor" and "tensor" or user.page, kind.path, kind.parent
+  entry.page, entry.path, entry.parent = page, kind.path, kind.parent
   if entry.text == "" then entry.text = kind.comment.text end
   if entry.text == "" and not class then entry.text = ("Used by `%s`."):format(user.name) end
   if kind.alias then entry.usage = { kind.name .. " = " .. kind.alias } end

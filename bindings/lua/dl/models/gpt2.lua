@@ -1,5 +1,4 @@
--- GPT-2, with the settings and the keys of Hugging Face's GPT2LMHeadModel: tokens [n, length] to logits
--- [n, length, vocab_size].
+-- GPT-2.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local layer = require("dl.nn.layer")
@@ -49,6 +48,8 @@ function Block:forward(x)
   return x + dl.dropout(self.mlp.c_proj(dl.gelu(self.mlp.c_fc(self.ln_2(x)), { approximate = "tanh" })), p)
 end
 
+--- GPT-2, with the settings and the keys of Hugging Face's GPT2LMHeadModel: tokens [n, length] to logits
+--- [n, length, vocab_size].
 local GPT2 = layer.define("gpt2(n_layer: int = 12, n_head: int = 12, n_embd: int = 768, vocab_size: int = 50257, "
   .. "n_positions: int = 1024, dropout: number = 0.1)")
 

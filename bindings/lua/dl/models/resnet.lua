@@ -113,6 +113,8 @@ for _, count in ipairs({ 3, 5, 7, 9, 18 }) do
 end
 define(18, { 2, 2, 2, 2 }, 64, residual.convolution)
 define(34, { 3, 4, 6, 3 }, 64, residual.convolution)
+--- dl.models.imagenet_resnet18, dl.models.imagenet_resnet34, dl.models.imagenet_resnet50: The residual network for
+--- ImageNet, with the keys of torchvision and timm, whose weights it loads.
 define(18, { 2, 2, 2, 2 }, 64, residual.normal_convolution, true)
 define(34, { 3, 4, 6, 3 }, 64, residual.normal_convolution, true)
 define(50, { 3, 4, 6, 3 }, 64, residual.normal_convolution, true)

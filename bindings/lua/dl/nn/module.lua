@@ -6,6 +6,8 @@ local op = require("dl.signature")
 local parts = require("dl.nn.parts")
 local state = require("dl.nn.state")
 
+--- What layers and models have in common; dl.nn.module makes a class of them. Calling one runs its forward pass. See
+--- docs/modules.md.
 ---@class dl.nn.Module
 ---@field class_name string
 ---@field training boolean
@@ -22,6 +24,7 @@ function Module:init(...)
   if select("#", ...) > 0 then errors.raise("%s: got arguments, but has no init method", self.class_name) end
 end
 
+--- What a call of the module computes. Each class defines it.
 ---@param ... any
 ---@return any ...
 function Module:forward(...) -- luacheck: ignore 212
@@ -86,6 +89,12 @@ local function define_listing(method, kind, deep)
   end
 end
 
+--- Module.parameters, Module.buffers: A list of them in the order of assignment, with those of its parts unless
+--- `recurse` is false. A shared one comes once. It also serves in `for p in model:parameters() do`.
+--- Module.modules: A list of the module itself and of all below it.
+--- Module.children: A list of the modules directly below it.
+--- Module.named_parameters, Module.named_buffers, Module.named_modules, Module.named_children: Iterates over paths and
+--- values, as in `for name, p in model:named_parameters() do`.
 define_listing("parameters", "parameter", true)
 define_listing("buffers", "buffer", true)
 define_listing("modules", "module", true)
@@ -129,7 +138,7 @@ local buffer_arguments = op("register_buffer(name: string, tensor: any?, persist
   return ...
 end)
 
---- register_buffer(name, tensor, persistent = true) adds state that is saved and converted but not trained.
+--- Adds state that is converted but not trained, and saved if it is `persistent`.
 ---@param ... any
 function Module:register_buffer(...)
   local name, tensor, persistent = buffer_arguments(...)
@@ -145,6 +154,7 @@ function Module:register_buffer(...)
   self[name] = tensor
 end
 
+--- Assigns a dl.nn.Parameter, or nil, to the field `name`.
 ---@param name string
 ---@param parameter dl.Tensor?
 function Module:register_parameter(name, parameter)
@@ -155,6 +165,7 @@ function Module:register_parameter(name, parameter)
   self[name] = parameter
 end
 
+--- Adds a layer under a name.
 ---@param name string
 ---@param module dl.nn.Module
 function Module:add_module(name, module)
@@ -206,7 +217,8 @@ Module.register_backward_hook = hook_adder("register_backward_hook", "backward")
 
 local switching = setmetatable({}, { __mode = "k" })
 
---- Children are switched through their own train(), which a class may override.
+--- Switches to training mode, or with false to evaluation, which matters to dropout and batch norm. Children are
+--- switched through their own train(), which a class may override.
 ---@param mode? boolean
 ---@return dl.nn.Module
 function Module:train(mode)
@@ -224,6 +236,7 @@ function Module:train(mode)
   return self
 end
 
+--- Switches to evaluation mode. Gradients are still tracked; see dl.no_grad.
 ---@return dl.nn.Module
 function Module:eval()
   check_self(self, "eval")
@@ -239,6 +252,9 @@ function Module:to(...)
   return self
 end
 
+--- Module.float, Module.double, Module.half, Module.bfloat16: Converts the floating-point parts, in place, to float32,
+--- float64, float16 or bfloat16.
+--- Module.cpu: Moves all parts to the host, in place.
 for _, method in ipairs({ "float", "double", "half", "bfloat16", "cpu" }) do
   Module[method] = function(self)
     check_self(self, method)
@@ -248,6 +264,7 @@ end
 
 local named_gpu = op("cuda(device: any?)", function(device) return native.gpu(device, "cuda") end)
 
+--- Moves all parts to a GPU, by default the current one, in place.
 ---@param device? integer|string
 ---@return dl.nn.Module
 function Module:cuda(device)
@@ -255,6 +272,7 @@ function Module:cuda(device)
   return self:to((named_gpu(device)))
 end
 
+--- Has all parameters trained, or frozen.
 ---@param ... any false to freeze the parameters
 ---@return dl.nn.Module
 function Module:requires_grad_(...)
@@ -265,7 +283,7 @@ function Module:requires_grad_(...)
   return self
 end
 
---- zero_grad(set_to_none = true)
+--- zero_grad(set_to_none: bool = true) Drops its parameters' gradients, or fills them with zeros.
 ---@param ... any
 function Module:zero_grad(...)
   check_self(self, "zero_grad")

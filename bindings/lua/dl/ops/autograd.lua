@@ -10,6 +10,7 @@ local passes = require("dl.autograd.passes")
 
 local C, ctx = native.C, native.ctx
 
+--- Has ops on this leaf tracked from now on, or with false no longer.
 define.in_place(
   "requires_grad_(input: tensor, requires_grad: bool = true)",
   function(x, requires_grad) native.run(C.dlr_set_requires_grad, x, requires_grad) end
@@ -67,9 +68,11 @@ Tensor.register_hook = op("register_hook(input: tensor, hook: any)", function(x,
   }
 end)
 
+--- Whether ops are being tracked, as they are outside dl.no_grad.
 ---@return boolean
 function dl.is_grad_enabled() return (C.dlr_grad_enabled(ctx)) end
 
+--- Turns the tracking of ops on or off until the next call.
 dl.set_grad_enabled = op("set_grad_enabled(mode: bool)", function(mode) C.dlr_set_grad_enabled(ctx, mode) end)
 
 ---@param earlier boolean
@@ -82,8 +85,10 @@ local function restore(earlier, ok, ...)
   return ...
 end
 
+--- dl.no_grad, dl.inference_mode: Calls `action` with the further arguments and returns its results, without tracking
+--- any op. `action` may be a module.
+--- dl.enable_grad: As dl.no_grad, but with tracking on, also inside dl.no_grad or a gradient.
 for name, enabled in pairs({ no_grad = false, enable_grad = true }) do
-  --- Calls `action` with the further arguments, and returns its results.
   ---@param action function
   ---@param ... any
   ---@return any ...

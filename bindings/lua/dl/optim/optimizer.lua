@@ -42,7 +42,7 @@ local function check_self(self, method)
 end
 
 --- The options and each parameter's state, with the parameters numbered from 0 through all groups.
----@return table saved see dl.optim.saving
+---@return table saved as docs/optimisers.md shows
 function Optimizer:state_dict()
   check_self(self, "state_dict")
   return saving.save(self)

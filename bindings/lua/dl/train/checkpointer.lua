@@ -16,7 +16,6 @@ local stops = require("dl.train.stops")
 local DEFAULT_INTERVAL = 300 -- seconds
 local PLACE = "$place" -- the key of the checkpointer's own part of a checkpoint
 
---- Saves and resumes a loop of your own, on a timer and on SIGTERM or SIGUSR1. See docs/checkpoints.md.
 ---@class dl.CheckpointerOptions
 ---@field state table what to save and restore
 ---@field run dl.Run? or else:
@@ -34,6 +33,7 @@ local PLACE = "$place" -- the key of the checkpointer's own part of a checkpoint
 ---@field in_epochs boolean? whether the script had begun its `epochs`
 ---@field differences dl.train.Difference[][]? by rank: where its state is not rank 0's
 
+--- Saves and resumes a loop of your own, on a timer and on SIGTERM or SIGUSR1. See docs/checkpoints.md.
 ---@class dl.Checkpointer
 ---@field resumed boolean whether the state came from a checkpoint
 ---@field saved dl.train.Place? of the newest checkpoint

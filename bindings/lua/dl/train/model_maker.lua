@@ -14,8 +14,6 @@ local function from_text(path, text)
   if not chunk then errors.raise("the model file %s is not valid Lua: %s", path, problem) end
   ---@cast chunk -nil
   -- The file runs for each model, so that one which returns a finished model still gives fresh weights.
-  --- Resolves --model, which is one of `names` from dl.models or a Lua file, to a function that makes a fresh model
-  --- with each call. An unknown name is a usage error, and exits.
   return function(...)
     local model = chunk()
     if not dl.nn.is_module(model) and (type(model) == "function" or (getmetatable(model) or {}).__call) then
@@ -29,7 +27,8 @@ local function from_text(path, text)
   end
 end
 
---- An unknown name is a usage error, and exits.
+--- Resolves --model, which is one of `names` from dl.models or a Lua file, to a function that makes a fresh model
+--- with each call. An unknown name is a usage error, and exits.
 ---@param choice string one of `names`, or a path
 ---@param names string[] those of `dl.models` that suit the script
 ---@return fun(...): dl.nn.Module make passes its arguments to the constructor

@@ -18,7 +18,6 @@ local SUMMARY, METRICS, PLOT = "summary.json", "metrics.jsonl", "loss.svg"
 local STANDARD_OUTPUTS = { SUMMARY, METRICS, PLOT, checkpoint.NAME, checkpoint.PREVIOUS, checkpoint.DAMAGED,
   model_file.NAME, board.FOLDER }
 
---- The folder of a training run. Only rank 0 writes to it, and every write is atomic. See docs/training.md.
 ---@class dl.RunOptions
 ---@field settings table<string, any> the flags; `out` names the folder and `resume` asks to go on
 ---@field data_hash string
@@ -26,6 +25,7 @@ local STANDARD_OUTPUTS = { SUMMARY, METRICS, PLOT, checkpoint.NAME, checkpoint.P
 ---@field free string[]? further settings that do not change the result
 ---@field group dl.train.Group|false|nil the ranks that share the run; all if left out
 
+--- The folder of a training run. Only rank 0 writes to it, and every write is atomic. See docs/training.md.
 ---@class dl.Run
 ---@field path string
 ---@field label string? starts a part's lines in the log

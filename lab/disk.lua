@@ -269,6 +269,16 @@ function disk.lock(path)
   end
 end
 
+--- Raises if the file system of a folder has no locks.
+---@param folder string
+function disk.check_locks(folder)
+  local path = folder .. "/.new-" .. disk.random_name()
+  local ok, lock = pcall(try_lock, path, LOCK_SHARED_NOW)
+  if ok and lock then lock:close() end
+  os.remove(path)
+  if not ok then error(lock, 0) end
+end
+
 --- Twelve random hexadecimal digits.
 ---@return string
 function disk.random_name()

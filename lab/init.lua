@@ -63,7 +63,11 @@ function Lab.open(folder, options)
   -- The default journal stays: write-ahead logging needs memory that all users of the file share, and hosts have none.
   database:script([[PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA mmap_size = 0;
     PRAGMA secure_delete = FAST]])
-  schema.migrate(database)
+  local ok, problem = pcall(schema.migrate, database)
+  if not ok then
+    disk.check_locks(folder) -- SQLite calls their lack an I/O error
+    error(problem, 0)
+  end
   return setmetatable({ folder = folder, database = database, name = database:value("SELECT name FROM lab"),
     starts_manager = not options or options.starts_manager ~= false }, Lab)
 end

@@ -98,6 +98,15 @@ local function wait(client, options)
   return conclude(client, experiment)
 end
 
+---@param client lab.Client
+local function manage(client)
+  local lab, manager = client.lab or refuse(400, "a server has its own manager"), require("lab.manager")
+  if manager.run(lab) then return end
+  print("The lab has a manager; waiting to take over if it ends early")
+  io.stdout:flush()
+  output.follow(true, function() return not lab:has_work() or manager.run(lab) end)
+end
+
 ---@param verb string
 ---@param help string
 ---@return lab.Verb
@@ -174,9 +183,5 @@ return require("lab.cli.verbs").subcommand("experiment", "Runs and follows exper
         end
       end
     end },
-  { "manage", "Be the lab's manager, in the foreground, until no work is left.", run = function(client)
-    if not require("lab.manager").run(client.lab or refuse(400, "a server has its own manager")) then
-      print("The lab has a manager already")
-    end
-  end },
+  { "manage", "Be the lab's manager, or stand by for it, until no work is left.", run = manage },
 })

@@ -25,7 +25,9 @@ end
 ---@param value any
 ---@return string
 function output.cell(value)
-  if type(value) == "number" then return (value % 1 == 0 and "%.0f" or "%.5g"):format(value) end
+  if type(value) == "number" then
+    return (value % 1 == 0 and math.abs(value) <= 2 ^ 53 and "%.0f" or "%.5g"):format(value)
+  end
   return (output.plain(type(value) == "table" and json.encode(value) or value == nil and ""
     or tostring(value)):gsub("%c", " "))
 end

@@ -8,7 +8,9 @@ local command = {}
 ---@param value any
 ---@return string
 function command.text_of(value)
-  if type(value) == "number" then return value % 1 == 0 and ("%.0f"):format(value) or json.number(value) end
+  if type(value) == "number" then
+    return value % 1 == 0 and math.abs(value) <= 2 ^ 53 and ("%.0f"):format(value) or json.number(value)
+  end
   if type(value) ~= "table" then return tostring(value) end
   local items = {}
   for index, item in ipairs(value) do

@@ -14,6 +14,8 @@ local trials = {}
 trials.ENDED = { COMPLETED = true, CANCELED = true, ERROR = true }
 
 local USAGE_ERROR, INVALID_HYPERPARAMETERS, SAVED_AND_STOPPED = 2, 65, 75 -- exit statuses
+local SIGNALS = { [4] = "an illegal instruction", [7] = "a bus error", [9] = "killed, perhaps for lack of memory",
+  [11] = "a segmentation fault", [15] = "terminated" }
 local DIVERGED = "a lower learning rate may help" -- in dl.train's message; a restart would repeat the same steps
 
 ---@class lab.Search an experiment as the manager holds it
@@ -115,16 +117,18 @@ function trials.observe(search, trial, is_final)
   return course, is_behind
 end
 
---- The last line of the log that looks like the cause of a failure.
+--- The cause of a failure: its signal, or its status with the last line of the log that looks like a message.
+---@param status integer
 ---@param path string
 ---@return string
-local function last_words(path)
+local function cause_of(status, path)
+  if SIGNALS[status - 128] then return ("exit status %d: %s"):format(status, SIGNALS[status - 128]) end
   local size = (disk.status(path) or { size = 0 }).size
   local found = ""
   for line in (disk.read(path, math.max(0, size - 4096)) or ""):gmatch("[^\r\n]+") do
     if line:find("^%S") and not line:find("^lab: ") then found = line end
   end
-  return found ~= "" and ": " .. found:sub(1, 500) or ""
+  return ("exit status %d%s"):format(status, found ~= "" and ": " .. found:sub(1, 500) or "")
 end
 
 --- The value of the counter that the trial trains towards, unless it sets its own length.
@@ -178,7 +182,7 @@ function trials.settle(search, trial, job, ending)
     or status == SAVED_AND_STOPPED and (ending.was_signalled or trial.length ~= length_before) then
     return lab.database:update("trials", trial, { state = "QUEUED" })
   end
-  local problem = ending.problem or ("exit status %d%s"):format(status, last_words(log))
+  local problem = ending.problem or cause_of(status --[[@as integer]], log)
   if status == INVALID_HYPERPARAMETERS then
     lab.database:update("trials", trial, { invalid = true })
     trials.close(lab, trial, "CANCELED", "kill", "invalid hyperparameters, " .. problem)

@@ -24,7 +24,7 @@ end
 ---@return string[]
 local function own_folders()
   local prefix, folders = system.program:match("^(.*)/[^/]*/[^/]*$") or "", {}
-  if prefix == "" or prefix == "/usr" then return {} end -- these would hide the image's own programs
+  if prefix == "" or prefix == "/usr" or prefix == "/usr/local" then return {} end -- they would hide the image's own
   for _, name in ipairs({ "bin/dlrun", "lib", "share/dlrun" }) do
     folders[#folders + 1] = disk.real_path(prefix .. "/" .. name)
   end
@@ -40,16 +40,16 @@ end
 ---@param folder string the job's
 ---@return string[]
 local function volumes(order, folder)
-  local list = {}
+  local list, places = {}, {}
   local function add(from, to, is_read_only)
     if (from .. to):find("[:,]") then
       error(("a container cannot mount %s, whose path has ':' or ','"):format(from), 0)
     end
-    list[#list + 1] = from .. ":" .. to .. (is_read_only and ":ro" or "")
+    places[to] = places[to] or #list + 1 -- Docker refuses two mounts on one path, so the later stands
+    list[places[to]] = from .. ":" .. to .. (is_read_only and ":ro" or "")
   end
   for _, path in ipairs(own_folders()) do add(path, path, true) end
-  if order.working_folder ~= folder then add(order.working_folder, order.working_folder) end
-  for _, path in ipairs({ folder, unpack(order.writes) }) do add(path, path) end
+  for _, path in ipairs({ order.working_folder, folder, unpack(order.writes) }) do add(path, path) end
   for _, mount in ipairs(order.bind_mounts) do
     local target = mount.container_path
     add(mount.host_path, target:find("^/") and target or order.working_folder .. "/" .. target, mount.read_only)
@@ -78,6 +78,7 @@ function container.launch(order, folder, variables)
     add("exec", "--pwd", order.working_folder, order.device == "cuda" and "--nv" or nil)
     for _, volume in ipairs(volumes(order, folder)) do add("--bind", volume) end
     for index, variable in ipairs(variables) do outer[index] = program:upper() .. "ENV_" .. variable end
+    outer[#outer + 1] = program:upper() .. "_NO_EVAL=1" -- or it would run any $(...) in their values
     add((image:find("^/") or image:find("://", 1, true)) and image or "docker://" .. image)
   else
     add("run", "--rm", "--init", "--name", order.name, "--network=host", "--workdir", order.working_folder,

@@ -74,13 +74,21 @@ describe("dlrun experiment", function()
       local first = fixture:call("GET", "/experiments/1/trials").trials[1]
       return first and first.length and first
     end)
-    assert.equal("The lab has a manager already\n", run("experiment", "manage"))
-    system.signal(fixture:call("GET", "/lab").manager.pid, system.SIGKILL)
+    local first = fixture:call("GET", "/lab").manager.pid
+    system.signal(first, system.SIGKILL)
     support.await(function() return not fixture.lab:has_manager() end)
     assert.matches("RUNNING", run("job", "list"))
-    support.await(function() return fixture.lab:has_manager() end)
+    local second = support.await(function()
+      local manager = fixture:call("GET", "/lab").manager
+      return manager and manager.pid ~= first and manager.pid
+    end)
+    local standby = assert(io.popen(system.quote({ system.program, "experiment", "manage", "--lab", fixture.folder })))
+    assert.matches("waiting to take over", standby:read("*l"))
+    system.signal(second, system.SIGKILL)
     files.write(fixture.cwd .. "/gate", "")
-    run("experiment", "wait", "1")
+    assert.equal("", standby:read("*a"))
+    standby:close()
+    assert.equal("COMPLETED", fixture:call("GET", "/experiments/1").state)
     assert.equal("start 1 2 3", fixture:ledger(trial))
   end)
 

@@ -105,6 +105,10 @@ describe("a trial's command", function()
       words(text .. "resources: {slots_per_trial: 4}", 8, true))
   end)
 
+  it("writes whole numbers in full, unless they are beyond counting", function()
+    assert.equal("1000000000000000,1e+30,0.1", command.text_of({ 1e15, 1e30, 0.1 }))
+  end)
+
   it("keeps a federated client's batch whole on several slots", function()
     assert.matches("^dlrun %-np 2 x.lua %-%-batch_size=9 ", words(BASE
       .. "  max_length: {rounds: 3}\nhyperparameters: {global_batch_size: 9}\nresources: {slots_per_trial: 2}", 3))
@@ -130,6 +134,13 @@ describe("a dry run", function()
     assert.matches("12 trial%(s%), 4 at once, rungs at 1, 4, 16 epochs\n.*4 trial%(s%), 4 at once, rungs at 4, 16",
       result.stdout)
     assert.not_matches("Before it can run", result.stdout)
+  end)
+
+  it("takes the manual's examples", function()
+    local example, settings = files.read("docs/lab.md"):match("```yaml\n(.-)```.-```yaml\n(.-)```")
+    local fixture = support.open()
+    files.write(fixture.folder .. "/settings.yaml", settings)
+    assert.equal("slurm", fixture:call("POST", "/experiments", { config = example, dry_run = true }).pool)
   end)
 
   local folder = files.shared_data("experiment-configs")

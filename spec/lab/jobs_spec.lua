@@ -114,11 +114,13 @@ describe("a container, with a mock of", function()
     support.with_variable("PATH", folder .. ":" .. os.getenv("PATH"), function()
       assert.equal("COMPLETED", fixture:finish(fixture:create({
         environment = { image = { cpu = "lab/image:1", cuda = "other" }, environment_variables = { "SECRET=a b" } },
-        bind_mounts = { { host_path = "/data sets", container_path = "/data", read_only = true },
+        bind_mounts = { { host_path = "/replaced", container_path = "/data" },
+          { host_path = "/data sets", container_path = "/data", read_only = true },
           { host_path = "/w", container_path = "w" } } })).state)
     end)
     local words = files.read(("%s/%s.words"):format(folder, program)):gsub(fixture.folder:gsub("%p", "%%%0"), "LAB")
     assert.not_matches("a b", words)
+    assert.not_matches("/replaced", words)
     return words:gsub("\n", "|"), files.read(("%s/%s.variables"):format(folder, program))
   end
 
@@ -128,6 +130,7 @@ describe("a container, with a mock of", function()
     assert.matches("|--bind|/data sets:/data:ro|--bind|/w:LAB/experiments/1/code/w|docker://lab/image:1|", words, 1,
       true)
     assert.matches("APPTAINERENV_SECRET=a b\n", variables)
+    assert.matches("APPTAINER_NO_EVAL=1\n", variables)
   end)
 
   for _, program in ipairs({ "podman", "docker" }) do

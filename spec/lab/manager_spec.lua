@@ -31,7 +31,7 @@ describe("the manager", function()
 
   it("lets trials fail alone, each for its reason", function()
     local experiment, trials = fixture:finish(fixture:create(grid("fate",
-      { "none", "crash", "crash_once", "nan", "usage", "silent", "invalid" }, { max_restarts = 2 })))
+      { "none", "crash", "crash_once", "nan", "usage", "silent", "invalid", "killed" }, { max_restarts = 2 })))
     assert.same({ "COMPLETED", 1 / 3 }, { experiment.state, experiment.best_value })
     for index, expected in ipairs({
       { "COMPLETED", "start 1 2 3" },
@@ -41,6 +41,7 @@ describe("the manager", function()
       { "ERROR", "start 1", "^exit status 2" },
       { "ERROR", "start 1 2 3", "^metrics.jsonl has no validation_loss" },
       { "CANCELED", "start 1", "^invalid hyperparameters" },
+      { "ERROR", "start 1 start start", "^exit status 137: killed, perhaps for lack of memory$" },
     }) do
       assert.equal(expected[1], trials[index].state, trials[index].hyperparameters.fate)
       if index ~= 4 then assert.equal(expected[2], fixture:ledger(trials[index])) end -- NaN is killed when it is seen

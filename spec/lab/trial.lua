@@ -1,6 +1,6 @@
 -- A trial that trains nothing, and so takes milliseconds. It keeps to the contract of docs/lab.md. Its validation_loss
 -- is `quality` + 1 / epoch, and it notes each start and epoch in OUT/ledger. Further flags:
---   --fate FATE       in epoch 2: crash, crash_once, nan, usage, invalid or early (status 0); throughout: silent;
+--   --fate FATE       in epoch 2: crash, crash_once, killed, nan, usage, invalid or early (status 0); throughout: silent;
 --                     on SIGTERM: deaf, content (status 0) or slow (it saves once OUT/may-save exists)
 --   --gate PATH       epoch 2 waits until this exists
 --   --pause SECONDS   for each epoch
@@ -51,6 +51,7 @@ for epoch = done + 1, flags.stop_after or flags.epochs or 2 do
       stop_if_asked()
     end
     if fate == "crash" or fate == "crash_once" and not flags.resume then error("the trial broke", 0) end
+    if fate == "killed" then system.signal(system.pid(), system.SIGKILL) end
     if STATUSES[fate] then os.exit(STATUSES[fate]) end
   end
   system.sleep(flags.pause or 0)

@@ -272,7 +272,7 @@ end
 --- Raises if the file system of a folder has no locks.
 ---@param folder string
 function disk.check_locks(folder)
-  local path = folder .. "/.new-" .. disk.random_name()
+  local path = folder .. "/.lock-" .. disk.random_name()
   local ok, lock = pcall(try_lock, path, LOCK_SHARED_NOW)
   if ok and lock then lock:close() end
   os.remove(path)

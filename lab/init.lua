@@ -60,10 +60,12 @@ function Lab.open(folder, options)
   local is_new = not disk.kind(path)
   local database = sqlite.open(path)
   if is_new then disk.make_private(path) end
-  -- The default journal stays: write-ahead logging needs memory that all users of the file share, and hosts have none.
-  database:script([[PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA mmap_size = 0;
-    PRAGMA secure_delete = FAST]])
-  local ok, problem = pcall(schema.migrate, database)
+  local ok, problem = pcall(function()
+    -- The default journal stays: write-ahead logging needs memory that all users of the file share, and hosts do not.
+    database:script([[PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA mmap_size = 0;
+      PRAGMA secure_delete = FAST]])
+    schema.migrate(database)
+  end)
   if not ok then
     disk.check_locks(folder) -- SQLite calls their lack an I/O error
     error(problem, 0)

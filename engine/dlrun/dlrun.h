@@ -40,6 +40,8 @@ extern "C" {
 #include "dlrun/replicas.h"
 #include "dlrun/views.h"
 
+#include "dlrun/net.h"
+
 #ifdef __cplusplus
 }
 #endif

@@ -29,6 +29,13 @@ DLR_API dlr_tensor *dlr_orthogonal_(dlr_context *ctx, dlr_tensor *x, double gain
  * counts this parameter's updates from 1. It and the real-valued options are data of a planned step.
  * Start options from their DLR_..._DEFAULTS, or pass NULL for those. A call that fails has changed nothing. */
 
+/* An option struct with all its fields given, in C or C++. */
+#ifdef __cplusplus
+#define DLR_OPTIONS_OF(type, ...) (type{sizeof(type), __VA_ARGS__})
+#else
+#define DLR_OPTIONS_OF(type, ...) ((type){sizeof(type), __VA_ARGS__})
+#endif
+
 /* Zeros to use as state for `parameter`: its shape and memory order; float64 if it is, and else float32. Keep them. */
 DLR_API dlr_tensor *dlr_optimizer_state(dlr_context *ctx, dlr_tensor *parameter);
 
@@ -38,7 +45,7 @@ typedef struct dlr_sgd_options {
     double lr, momentum, dampening, weight_decay;
     bool nesterov, maximize;
 } dlr_sgd_options;
-#define DLR_SGD_DEFAULTS ((dlr_sgd_options){sizeof(dlr_sgd_options), 1e-3})
+#define DLR_SGD_DEFAULTS DLR_OPTIONS_OF(dlr_sgd_options, 1e-3, 0, 0, 0, false, false)
 
 /* `momentum_buffer` is needed if there is momentum, and else ignored. */
 DLR_API dlr_status dlr_sgd_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient,
@@ -51,7 +58,7 @@ typedef struct dlr_adam_options {
     bool decoupled_weight_decay; /* AdamW: the decay shrinks the parameter instead of joining the gradient */
     bool amsgrad, maximize;
 } dlr_adam_options;
-#define DLR_ADAM_DEFAULTS ((dlr_adam_options){sizeof(dlr_adam_options), 1e-3, 0.9, 0.999, 1e-8})
+#define DLR_ADAM_DEFAULTS DLR_OPTIONS_OF(dlr_adam_options, 1e-3, 0.9, 0.999, 1e-8, 0, false, false, false)
 
 /* `max_exp_avg_sq` is needed with amsgrad, and else ignored. */
 DLR_API dlr_status dlr_adam_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient, dlr_tensor *exp_avg,
@@ -64,7 +71,7 @@ typedef struct dlr_rmsprop_options {
     double lr, alpha, eps, weight_decay, momentum;
     bool centered, maximize;
 } dlr_rmsprop_options;
-#define DLR_RMSPROP_DEFAULTS ((dlr_rmsprop_options){sizeof(dlr_rmsprop_options), 1e-2, 0.99, 1e-8})
+#define DLR_RMSPROP_DEFAULTS DLR_OPTIONS_OF(dlr_rmsprop_options, 1e-2, 0.99, 1e-8, 0, 0, false, false)
 
 /* `momentum_buffer` is needed if there is momentum and `grad_avg` if centered; else they are ignored. */
 DLR_API dlr_status dlr_rmsprop_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient,
@@ -77,7 +84,7 @@ typedef struct dlr_adadelta_options {
     double lr, rho, eps, weight_decay;
     bool maximize;
 } dlr_adadelta_options;
-#define DLR_ADADELTA_DEFAULTS ((dlr_adadelta_options){sizeof(dlr_adadelta_options), 1.0, 0.9, 1e-6})
+#define DLR_ADADELTA_DEFAULTS DLR_OPTIONS_OF(dlr_adadelta_options, 1.0, 0.9, 1e-6, 0, false)
 
 /* Both states are always needed. */
 DLR_API dlr_status dlr_adadelta_step(dlr_context *ctx, dlr_tensor *parameter, dlr_tensor *gradient,

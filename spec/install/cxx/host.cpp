@@ -13,6 +13,11 @@ int main(int, char **argv) {
     dlr_tensor *x = dlr_from_data(ctx, DLR_FLOAT32, shape, 1, values);
     dlr_save_tensors(ctx, argv[1], &name, &x, 1, nullptr, 0);
     dlr_tensor *loaded = dlr_all_reduce_(ctx, dlr_world(), dlr_load_tensor(ctx, argv[1], name), DLR_COMBINE_SUM);
+    const dlr_adam_options adam = DLR_ADAM_DEFAULTS;
+    dlr_net *net = dlr_net_new(ctx);
+    dlr_backward(ctx, dlr_net_linear(ctx, net, "head", x, 1, true), nullptr, false);
+    dlr_net_adam_step(ctx, net, &adam);
+    dlr_net_free(net);
     double sum = dlr_item(ctx, dlr_sum(ctx, loaded, nullptr, 0, false));
     if (dlr_error(ctx)) return std::puts(dlr_error(ctx)), 1;
     std::printf("%g on %d rank\n", sum, dlr_group_size(dlr_world()));

@@ -2,6 +2,7 @@
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,6 +88,9 @@ static void verify(dlr_context *ctx, const char *url, const transfer *in, const 
     dlr_fail(ctx, DLR_ERROR_FILE, "download: %s has the checksum %s, not %s, and was not kept", url, found, checksum);
 }
 
+/* libcurl would do this by itself, but before 7.84 not safely on several threads. */
+static void start_curl(void) { curl_global_init(CURL_GLOBAL_DEFAULT); }
+
 dlr_status dlr_download(dlr_context *ctx, const char *url, const char *path, const char *checksum, int64_t most_bytes) {
     size_t digits = strspn(checksum, "0123456789abcdefABCDEF");
     if (checksum[digits] || (digits != 32 && digits != 64)) {
@@ -101,6 +105,8 @@ dlr_status dlr_download(dlr_context *ctx, const char *url, const char *path, con
         dlr_fail(ctx, DLR_ERROR_UNSUPPORTED, "download: this system's OpenSSL lacks %s",
                  digits == 32 ? "MD5" : "SHA-256");
     }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_curl);
     CURL *curl = dlr_allocated(ctx, "download", curl_easy_init());
     if (!dlr_error(ctx)) fetch(ctx, curl, url, &in);
     if (!dlr_error(ctx)) verify(ctx, url, &in, checksum);

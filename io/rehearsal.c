@@ -14,7 +14,13 @@ static void confine(void) {
     setrlimit(RLIMIT_CPU, &(struct rlimit){2, 2});
     close(STDERR_FILENO);
     const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGXCPU};
-    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) signal(fatal[i], SIG_DFL);
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
+        signal(fatal[i], SIG_DFL);
+        sigdelset(&blocked, fatal[i]);
+    }
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
 }
 
 /* The verdict comes through a pipe, since a host that reaps its children itself would take the exit status. */

@@ -10,7 +10,7 @@
 enum { MAX_OPEN_GROUPS = 4096 };
 
 static uint32_t last_number;
-static int open_groups;
+static _Atomic int open_groups; /* a lone process may split its world on several threads */
 
 int dlr_group_rank(const dlr_group *group) { return group->rank; }
 int dlr_group_size(const dlr_group *group) { return group->size; }

@@ -25,11 +25,7 @@ package.path = search_path(host.modules) .. system_path
 
 local failure = require("cli.failure")
 local options = require("cli.options")
-
--- The defaults (1,000 traces, 512 KB of code) suit small programs: past either, LuaJIT discards all compiled code.
-if jit.status() then
-  jit.opt.start("maxtrace=16000", "maxrecord=16000", "maxside=400", "maxsnap=2000", "sizemcode=512", "maxmcode=65536")
-end
+require("cli.jit_limits")
 
 --- Makes `dl` a global that loads on first use, so that a line which needs no tensors starts at once.
 local function offer_dl()

@@ -25,3 +25,7 @@ if(DLR_SANITIZE)
   # For unrolled kernels, which then compile a third faster. The same checks run, but a fault is an illegal instruction.
   set(DLR_KERNEL_OPTIONS -fsanitize-undefined-trap-on-error)
 endif()
+if(DLR_SANITIZE_THREADS)
+  add_compile_options(-g1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+endif()

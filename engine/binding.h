@@ -35,6 +35,10 @@ DLR_API dlr_tensor *dlr_scope_return(dlr_context *ctx, dlr_tensor *x);
  * collector when to run. */
 DLR_API void dlr_release_all(dlr_context *ctx, dlr_tensor *const *tensors, size_t count);
 DLR_API double dlr_sweep(dlr_context *ctx, bool spare_held);
+/* For a guest on a host's context: "outside scopes" then means directly inside the scope at `depth`, and nothing older
+ * is swept. It starts as 0. Returns the earlier setting. */
+DLR_API size_t dlr_set_sweep_depth(dlr_context *ctx, size_t depth);
+DLR_API size_t dlr_scope_depth(const dlr_context *ctx);
 
 /* As dlr_empty(), on the CPU whatever the default device. */
 DLR_API dlr_tensor *dlr_empty_on_host(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, int ndim);

@@ -24,6 +24,8 @@ struct dlr_context {
     size_t held_count, held_capacity;
     size_t *scopes; /* where each open scope starts in `held` */
     size_t scope_count, scope_capacity;
+    size_t sweep_depth;   /* see dlr_set_sweep_depth() */
+    size_t foreign_bytes; /* wrapped, and waiting for their release() */
 
     bool grad_enabled;
     uint64_t node_sequence;

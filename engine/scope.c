@@ -78,9 +78,18 @@ void dlr_release_all(dlr_context *ctx, dlr_tensor *const *tensors, size_t count)
     }
 }
 
+size_t dlr_scope_depth(const dlr_context *ctx) { return ctx->scope_count; }
+
+size_t dlr_set_sweep_depth(dlr_context *ctx, size_t depth) {
+    size_t earlier = ctx->sweep_depth;
+    ctx->sweep_depth = depth;
+    return earlier;
+}
+
 double dlr_sweep(dlr_context *ctx, bool spare_held) {
-    if (!ctx->scope_count && !spare_held) release_down_to(ctx, 0);
-    size_t used = ctx->small.in_use;
+    size_t depth = ctx->scope_count;
+    if (depth == ctx->sweep_depth && !spare_held) release_down_to(ctx, depth ? ctx->scopes[depth - 1] : 0);
+    size_t used = ctx->small.in_use + ctx->foreign_bytes;
     DLR_EACH_DEVICE(device, ctx) used += device->in_use - device->arena_bytes;
     return (double)used;
 }

@@ -47,7 +47,9 @@ bool dlr_storage_realize(dlr_context *ctx, const char *name, dlr_storage *storag
 /* The owner may reuse the memory at once, so a GPU must have done with it. */
 static void hand_back(dlr_context *ctx, const dlr_storage *storage) {
     dlr_wait_for(ctx, storage->device, "release");
-    if (storage->release) storage->release(storage->owner);
+    if (!storage->release) return;
+    ctx->foreign_bytes -= storage->bytes;
+    storage->release(storage->owner);
 }
 
 void dlr_storage_drop_if_unused(dlr_context *ctx, dlr_storage *storage) {

@@ -9,10 +9,10 @@ enable_testing()
 # Builds NAME.c as NAME, with dlrun::LIBRARY, and as NAME_static. Each is run with the further arguments, and its output
 # must match the pattern. An example whose library this dlrun lacks is left out.
 function(example name library pattern)
-  if(NOT TARGET dlrun::${library})
-    return()
-  endif()
   foreach(kind "" _static)
+    if(NOT TARGET dlrun::${library}${kind})
+      return()
+    endif()
     add_executable(${name}${kind} ${name}.c)
     target_link_libraries(${name}${kind} PRIVATE dlrun::${library}${kind} m)
     # CTest ignores the exit status of a test that has a pattern, so a failure is made part of the output.
@@ -23,6 +23,9 @@ function(example name library pattern)
 endfunction()
 
 example(regression dlrun "^y = 3.000 x \\+ 2.000\n$")
+example(train io "^epoch 1: .*\nreloaded: (9[0-9]|100)% right\n$")
+example(host_lua lua "^script: .*\nat 0.5: 0\\.2[0-9]*\nrefused: .*host_lua.lua:[0-9]+: linear: "
+        ${CMAKE_CURRENT_SOURCE_DIR}/host_lua.lua)
 
 # The retrieval needs a model, which the program trains and exports. retrieval_small is the smallest that it can be.
 if(TARGET dlrun::program)

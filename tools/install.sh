@@ -33,14 +33,14 @@ install_and_move() {
 
 # A static library shows a host its hidden names too, so those need the prefix as well.
 check_names() {
-  local archive shared names
-  for archive in "$prefix"/lib/*.a; do
-    shared=${archive%.a}.so
-    shared=${shared/%_serve.so/.so} # which is libdlrun's objects
-    readelf --dynamic "$shared" | grep -q "SONAME.*\[${shared##*/}\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }
-    names=$(nm -A --extern-only --defined-only "$archive" && nm -A --dynamic --defined-only "$shared") || return 1
-    ! grep -vE ' (dlr_|_(init|fini|end|edata|_bss_start)$)' <<<"$names" || return 1
+  local package shared names
+  names=$(nm -A --extern-only --defined-only "$prefix"/lib/*.a) || return 1
+  for package in "$prefix"/lib/pkgconfig/*.pc; do
+    shared=lib$(basename "$package" .pc | tr - _).so
+    readelf --dynamic "$prefix/lib/$shared" | grep -q "SONAME.*\[$shared\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }
+    names+=$'\n'$(nm -A --dynamic --defined-only "$prefix/lib/$shared") || return 1
   done
+  ! grep -vE ' (dlr_|_(init|fini|end|edata|_bss_start)$)' <<<"$names"
 }
 
 check_headers() {
@@ -75,8 +75,9 @@ link_by_pkg_config() {
   read -ra shared <<<"$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs "${@:4}")"
   read -ra static <<<"$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs --static "${@:4}" |
     sed -E 's/-l(dlrun[a-z_]*)/-l:lib\1.a/g')"
-  "$1" "$3" -o "$2" "${shared[@]}" -lm -Wl,-rpath,"$prefix/lib" &&
-    "$1" "$3" -o "$2_static" "${static[@]}" -Wl,--gc-sections && ! readelf --dynamic "$2_static" | grep 'NEEDED.*libdlrun'
+  "$1" "$3" -o "$2" "${shared[@]}" -lm -Wl,-rpath,"$prefix/lib" || return 1
+  [[ $4 != dlrun-lua ]] || return 0 # it is shared only
+  "$1" "$3" -o "$2_static" "${static[@]}" -Wl,--gc-sections && ! readelf --dynamic "$2_static" | grep 'NEEDED.*libdlrun'
 }
 
 # These take the places of CMake's programs, so that its tests judge them too.

@@ -68,6 +68,14 @@ check_bare_program() {
     [[ ! -e $bare/lib/libdlrun_cuda.so && ! -e $bare/spec/with-doubles ]] && "$bare/bin/dlrun" --check-build
 }
 
+# Unoptimised and with one CPU path, as only the accesses to memory matter.
+check_threads() {
+  local folder=build/threads
+  configure "$PWD/$folder" -DDLR_SANITIZE_THREADS=ON -DDLR_TESTS=ON -DDLR_CUDA=OFF -DDLR_PMIX=OFF -DDLR_PARALLEL=OFF \
+    -DDLR_X86_PATHS=OFF -DCMAKE_C_FLAGS_RELEASE=-O0 && compile "$PWD/$folder" embed_threads_spec &&
+    without_randomisation timeout "$suite_seconds" "$folder/spec/embed_threads_spec"
+}
+
 stage_c() {
   local source
   yield_to_tests
@@ -76,6 +84,7 @@ stage_c() {
     run_c_spec c build "$source"
     if [[ -n $has_sanitized ]]; then run_c_spec "c, sanitizers" "$sanitized" "$source" without_randomisation; fi
   done
+  step "c, thread sanitizer: embed/threads_spec" with_lock build/threads check_threads
   step "build: engine alone" with_lock "$bare" check_engine_alone &&
     step "build: no toolkit, PMIx or MPI" with_lock "$bare" check_bare_program && has_busted &&
     run_lua_specs "lua, no toolkit: spec/cuda" timeout "$suite_seconds" "$bare/bin/dlrun" spec/busted.lua spec/cuda \

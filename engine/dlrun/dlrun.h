@@ -29,6 +29,7 @@ extern "C" {
 #include "dlrun/dlpack.h"
 #include "dlrun/indexing.h"
 #include "dlrun/io.h"
+#include "dlrun/lua.h"
 #include "dlrun/math.h"
 #include "dlrun/model.h"
 #include "dlrun/nn.h"

@@ -44,5 +44,6 @@ dlr_tensor *dlr_wrap(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape, in
     storage->read_only = x->read_only = options.read_only;
     storage->release = options.release;
     storage->owner = options.owner;
+    if (options.release) ctx->foreign_bytes += storage->bytes;
     return x;
 }

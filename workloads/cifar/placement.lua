@@ -9,6 +9,7 @@ ffi.cdef("int execv(const char *path, const char *const *words);")
 ---@param count integer
 ---@param hostfile string?
 local function launch(count, hostfile)
+  if not arg[-1] then dl.flags.fail("only the dlrun program can start %d ranks", count) end
   local words = { "-np", tostring(count), hostfile and "--hostfile", hostfile }
   local file = assert(io.open("/proc/self/cmdline", "rb"))
   for word in file:read("*a"):match("^%Z*%z(.*)$"):gmatch("(%Z*)%z") do words[#words + 1] = word end

@@ -13,11 +13,12 @@ ffi.cdef(require("dl_declarations"))
 
 ---@type any
 local C = ffi.load(build.library)
-local ctx = C.dlr_context_new(nil)
+local lent = package.loaded.dl_host_context -- by a program that embeds Lua; see embed/guest.lua
+local ctx = lent and ffi.cast("dlr_context *", lent) or C.dlr_context_new(nil)
 if ctx == nil then error("dl: out of memory", 0) end
 if C.dlr_error_status(ctx) ~= C.DLR_OK then error(ffi.string(C.dlr_error(ctx)), 0) end
 
-local native = { C = C, ctx = ctx }
+local native = { C = C, ctx = ctx, is_guest = lent ~= nil }
 
 ---@type any
 local Object = ffi.typeof("struct { dlr_tensor *_tensor; double _scope; int _depth, _place; }")
@@ -90,6 +91,7 @@ local owned_count, owned_capacity = 0, 1024
 local owned = Pointers(owned_capacity)
 
 local function grow_owned()
+  if open[0] < 0 then errors.raise("no tensor can be made while the interpreter is closing") end
   local larger = Pointers(2 * owned_capacity)
   ffi.copy(larger, owned, owned_capacity * assert(ffi.sizeof(TensorPointer)))
   owned, owned_capacity = larger, 2 * owned_capacity
@@ -429,6 +431,22 @@ function native.close(at, scope)
   end
   settle()
   return C.dlr_error_status(ctx) == OK
+end
+
+--- The same for all open scopes.
+---@return boolean ok
+function native.close_all()
+  for _ = 1, depth do
+    close_innermost()
+  end
+  return C.dlr_error_status(ctx) == OK
+end
+
+--- Gives up every tensor, for a host that is about to close the interpreter. The list is left full, so it takes no more.
+function native.release_all()
+  local count = owned_count
+  open[0], owned_count, owned_capacity = -1, 0, 1
+  C.dlr_release_all(ctx, owned + 1, count)
 end
 
 local io_library

@@ -17,7 +17,10 @@ ffi.cdef([[
   const char *dlr_stop_signal_name(int number);
 ]])
 
-local C = native.io()
+local function nothing() return 0 end
+
+---@type any A program that embeds Lua keeps its signals to itself.
+local C = native.is_guest and setmetatable({}, { __index = function() return nothing end }) or native.io()
 
 local STOPPED = 75 -- the exit status: EX_TEMPFAIL, "try again later"
 

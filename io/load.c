@@ -26,6 +26,7 @@ bool dlr_file_open_descriptor(dlr_context *ctx, dlr_file *file) {
 
 static dlr_file *new_file(dlr_context *ctx, const char *path) {
     if (!dlr_path_usable(ctx, "load", path)) return NULL;
+    errno = 0;
     dlr_file *file = dlr_allocated(ctx, "load", calloc(1, sizeof *file));
     if (!file) return NULL;
     file->descriptor = -1;
@@ -33,7 +34,20 @@ static dlr_file *new_file(dlr_context *ctx, const char *path) {
     return file;
 }
 
+/* Jansson and libzip report some failed allocations as bad syntax, and a sound file must not be called damaged. So
+ * errno is cleared before a format's work, and this follows it. Damage can make libhdf5 ask for any amount, so its word
+ * stands. */
+static void blame_memory_if_short(dlr_context *ctx, const dlr_file *file) {
+    if (errno != ENOMEM || file->format == &dlr_hdf5_format) return;
+    bool blamed = dlr_error_status(ctx) == DLR_ERROR_FILE;
+    for (size_t i = 0; i < file->count && !dlr_error(ctx); i++) blamed |= file->entries[i].about.problem != NULL;
+    if (!blamed) return;
+    dlr_clear_error(ctx);
+    dlr_fail(ctx, DLR_ERROR_MEMORY, "load: out of memory while reading %s", file->path);
+}
+
 static dlr_file *unless_failed(dlr_context *ctx, dlr_file *file) {
+    blame_memory_if_short(ctx, file);
     if (!dlr_error(ctx)) return file;
     dlr_file_close(file);
     return NULL;
@@ -207,7 +221,9 @@ static dlr_tensor *read_entry(dlr_context *ctx, dlr_file *file, const dlr_entry 
     dlr_tensor *x = dlr_empty_on_host(ctx, about->dtype, stored, about->ndim);
     void *data = x ? dlr_borrow_data(ctx, x) : NULL;
     if (dlr_error(ctx)) return explain_failed_tensor(ctx, file, label, "cpu");
+    errno = 0;
     if (entry->bytes) file->format->read(ctx, file, entry, data);
+    if (dlr_error(ctx)) blame_memory_if_short(ctx, file);
     if (dlr_error(ctx)) return NULL;
     dlr_entry_normalize(entry, data);
     x = dlr_to_device(ctx, x, device);
@@ -223,7 +239,10 @@ dlr_tensor *dlr_file_read(dlr_context *ctx, dlr_file *file, const char *name) {
     dlr_entry entry;
     if (!usable(ctx, file) || !dlr_file_find(ctx, file, name, &entry) || dlr_scope_begin(ctx) != DLR_OK) return NULL;
     bool is_view = file->format->read_view && !entry.about.problem;
-    return dlr_scope_return(ctx, (is_view ? file->format->read_view : read_entry)(ctx, file, &entry));
+    errno = 0;
+    dlr_tensor *x = (is_view ? file->format->read_view : read_entry)(ctx, file, &entry);
+    if (!x && is_view) blame_memory_if_short(ctx, file);
+    return dlr_scope_return(ctx, x);
 }
 
 dlr_tensor *dlr_load_tensor(dlr_context *ctx, const char *path, const char *name) {

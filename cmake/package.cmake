@@ -31,6 +31,12 @@ if(DLR_PACKAGE STREQUAL deb)
 elseif(DLR_PACKAGE STREQUAL tarball AND DLR_BUNDLE_FROM)
   set(CPACK_GENERATOR TXZ)
   set(CPACK_PACKAGE_FILE_NAME dlrun-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  if(TARGET dlrun_cuda)
+    get_filename_component(runtime ${DLR_CUDART_LIBRARY} REALPATH)
+    list(APPEND opened ${runtime})
+  elseif(DLR_CUDA)
+    message(FATAL_ERROR "The tarball would have no CUDA plug-in, as ${DLR_WHY_NO_CUDA}; -DDLR_CUDA=OFF allows that.")
+  endif()
   install(CODE "
     execute_process(COMMAND [[${PROJECT_SOURCE_DIR}/packaging/bundle]] \"\${CMAKE_INSTALL_PREFIX}\" [[${DLR_BUNDLE_FROM}]]
                             ${opened} RESULT_VARIABLE failed)

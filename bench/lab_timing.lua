@@ -8,6 +8,7 @@ local json = require("dl.train.json")
 local system = require("lab.system")
 
 local RUNS, TARGET = 5, 0.3 -- seconds
+local MEMORY_TARGET = 30e6 -- bytes
 local USER = { name = system.account(), admin = true }
 
 --- Three ways to hold 1,000 trials and a million points. Each experiment is its trials and the points of each.
@@ -103,7 +104,9 @@ end
 
 ---@param lab lab.Lab
 ---@param record fun(name: string, seconds: number)
-local function measure(lab, record)
+---@param record_memory fun(name: string, bytes: number)
+local function measure(lab, record, record_memory)
+  local reads = {}
   for _, line in ipairs(COMMANDS) do
     local command = ("%s %s >/dev/null"):format(system.quote({ system.program }), line)
     record("dlrun " .. line, time(function()
@@ -114,7 +117,10 @@ local function measure(lab, record)
   for _, route in ipairs(api.routes()) do
     local name, path = route[1] .. " " .. route[2], reading_path(route)
     if path then record(name, time(function() call(lab, "GET", path, PARAMETERS[name]) end)) end
+    reads[#reads + 1] = path and { name = name, path = path, parameters = PARAMETERS[name] }
   end
+  require("bench.lab_server")(lab, reads, { memory = record_memory,
+    time = function(name, action, runs) record(name, time(action, runs)) end })
   time_changes(lab, record)
 end
 
@@ -129,18 +135,20 @@ local names, cells, headings, misses = {}, {}, {}, 0
 for index, shape in ipairs(SHAPES) do
   local folder = ("%s/dlrun-bench-%s"):format(os.getenv("TMPDIR") or "/tmp", disk.random_name())
   headings[index] = shape.name
+  local function fill_cell(name, text, is_miss)
+    if not cells[name] then names[#names + 1], cells[name] = name, {} end
+    cells[name][index], misses = is_miss and "**" .. text .. "**" or text, misses + (is_miss and 1 or 0)
+  end
   local ok, problem = pcall(function()
-    measure(make(folder, shape), function(name, seconds)
-      if not cells[name] then names[#names + 1], cells[name] = name, {} end
-      cells[name][index] = (seconds < TARGET and "%.0f ms" or "**%.0f ms**"):format(1000 * seconds)
-      misses = misses + (seconds < TARGET and 0 or 1)
-    end)
+    measure(make(folder, shape),
+      function(name, seconds) fill_cell(name, ("%.0f ms"):format(1000 * seconds), seconds >= TARGET) end,
+      function(name, bytes) fill_cell(name, ("%.1f MB"):format(bytes / 1e6), bytes >= MEMORY_TARGET) end)
   end)
   disk.remove(folder)
   if not ok then error(problem, 0) end
 end
 print(("| Median of %d | %s |\n| --- |%s"):format(RUNS, table.concat(headings, " | "), (" --- |"):rep(#SHAPES)))
 for _, name in ipairs(names) do print(("| `%s` | %s |"):format(name, table.concat(cells[name], " | "))) end
-print(("\n%d took %.0f ms or more, on %s."):format(misses, 1000 * TARGET,
+print(("\n%d reached %.0f ms or %.0f MB, on %s."):format(misses, 1000 * TARGET, MEMORY_TARGET / 1e6,
   (disk.read("/proc/cpuinfo") or ""):match("model name%s*: ([^\n]*)") or "this CPU"))
 os.exit(misses == 0 and 0 or 1)

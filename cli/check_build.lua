@@ -48,6 +48,16 @@ local function report_sites()
   row("Sites", ("ZeroMQ %s with CURVE"):format(zmq.version()))
 end
 
+local function report_lab()
+  local problems = {}
+  for _, key in ipairs({ "sqlite", "http", "sodium", "curl" }) do
+    local ok, problem = pcall(require("lab.libraries"), key)
+    if not ok then problems[#problems + 1] = problem end
+  end
+  row("Lab", problems[1] or "SQLite; libmicrohttpd, libsodium and libcurl for its server")
+  for index = 2, #problems do row("", problems[index]) end
+end
+
 local function report_modules()
   row("Modules", ("argparse %s, %s"):format(require("argparse").version, require("dkjson").version))
 end
@@ -100,6 +110,11 @@ local PARTS = {
     label = "Sites",
     report = report_sites,
     remedy = "a simulation works without it; install a libzmq that has libsodium (Debian: libzmq5), then use ./run",
+  },
+  {
+    label = "Lab",
+    report = report_lab,
+    remedy = "scripts work without it; rebuild with ./run",
   },
   {
     label = "Modules",

@@ -1,7 +1,11 @@
 -- Servers for specs, on a free port of the loopback, and curl as their client.
 local Lab = require("lab")
 local api = require("lab.api")
+local await = require("spec.lab.support").await
+local buffer = require("string.buffer")
+local descriptors = require("lab.server.descriptors")
 local disk = require("lab.disk")
+local ffi = require("ffi")
 local files = require("spec.support.files")
 local json = require("dl.train.json")
 local process = require("spec.support.process")
@@ -12,17 +16,18 @@ local support = {}
 local Server = {}
 Server.__index = Server
 
-local SIGTERM, PATIENCE = 15, 120
+ffi.cdef([[ int spec_server_connect(int socket, const char *address, unsigned size) __asm__("connect"); ]])
 
-local function await(look)
-  local deadline = system.clock() + PATIENCE
-  while system.clock() < deadline do
-    local found = look()
-    if found then return found end
-    system.sleep(0.01)
-  end
-  error("gave up waiting", 2)
-end
+local C = ffi.C
+local SIGTERM, IPV4, STREAM = 15, 2, 0x80001
+
+local started = {}
+require("busted").subscribe({ "file", "end" }, function()
+  while started[1] do table.remove(started):stop() end
+  return nil, true
+end)
+
+support.PASSWORD = "correct horse"
 
 function support.add_user(folder, name, password, is_admin)
   local lab = Lab.open(folder, { starts_manager = false })
@@ -32,7 +37,8 @@ function support.add_user(folder, name, password, is_admin)
   return user or error(problem, 2)
 end
 
---- Starts `dlrun server` with more words. The result has `url`, `port`, `pid` and `log`, the file of its output.
+--- Starts `dlrun server` with more words, until the end of the spec's file at most.
+--- The result has `url`, `port`, `pid` and `log`, the file of its output.
 function support.start(folder, words)
   local log = files.temporary_folder() .. "/server.log"
   local pid = assert(system.spawn({ system.program, "server", "--lab", folder, "--port", "0", unpack(words or {}) },
@@ -41,7 +47,35 @@ function support.start(folder, words)
     if system.reap(pid) then error("the server did not start: " .. disk.read(log), 0) end
     return (disk.read(log) or ""):match("Listening on (%S+)\n")
   end)
-  return setmetatable({ url = url, port = tonumber(url:match("%d+$")), pid = pid, log = log }, Server)
+  started[#started + 1] = setmetatable({ url = url, port = tonumber(url:match("%d+$")), pid = pid, log = log }, Server)
+  return started[#started]
+end
+
+local hash
+
+--- Adds a user whose password is support.PASSWORD, and returns a token. It spares the time of Argon2.
+function support.sign_up(lab, name, is_admin)
+  hash = hash or require("lab.users.secrets").hash_password(support.PASSWORD)
+  local row = { name = name, password_hash = hash, admin = is_admin, active = true, created = system.now() }
+  row.id = lab.database:insert("users", row)
+  return require("lab.users.logins").start(lab, row).token
+end
+
+--- A new self-signed certificate for a name and its key, by OpenSSL.
+function support.certificate(name)
+  local folder = files.temporary_folder()
+  local result = process.run({ "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
+    "-nodes", "-keyout", "key.pem", "-out", "cert.pem", "-days", "2", "-subj", "/CN=spec", "-addext",
+    "subjectAltName=" .. name }, { cwd = folder })
+  assert(result.status == 0, result.stderr)
+  return folder .. "/cert.pem", folder .. "/key.pem"
+end
+
+--- `describe`, or a skip without the programs that these specs need.
+function support.describe(name, body)
+  local busted = require("busted")
+  if process.shell("command -v curl && command -v openssl").status == 0 then return busted.describe(name, body) end
+  busted.pending(name .. ": needs curl and openssl")
 end
 
 --- Sends a signal, SIGTERM by default, and returns the exit status.
@@ -61,6 +95,25 @@ function Server:workers()
     if tonumber(parent or "") == self.pid then pids[#pids + 1] = tonumber(name) end
   end
   return pids
+end
+
+--- A plain connection, for what curl would not do: `send(text)`, `await(pattern)` and `close()`.
+function Server:connect()
+  local socket, received = C.lab_net_socket(IPV4, STREAM, 0), buffer.new()
+  local address = string.char(IPV4, 0, math.floor(self.port / 256), self.port % 256, 127, 0, 0, 1) .. ("\0"):rep(8)
+  assert(C.spec_server_connect(socket, address, #address) == 0, disk.cause())
+  return {
+    send = function(text) return descriptors.send(socket, text, true) end,
+    close = function() descriptors.close(socket) end,
+    --- All that has come, once it matches or the server has closed.
+    await = function(pattern)
+      while not (pattern and received:tostring():find(pattern)) do
+        assert(descriptors.wait({ socket }, 120)[socket], "the server is silent")
+        if not descriptors.receive(socket, received, true) then break end
+      end
+      return received:get()
+    end,
+  }
 end
 
 --- One request by curl: { status, headers (by lower-case name), body, json, exit }. Options: `method`, `token`, `json`

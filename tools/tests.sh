@@ -136,6 +136,14 @@ install_manual_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
+# The peers of spec/lab/server.
+install_server_tools() {
+  local packages=()
+  have curl || packages+=(curl)
+  have openssl || packages+=(openssl)
+  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+}
+
 # Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than
 # conda-forge's builds, which serve where the system's Python is too old for tomllib.
 find_peer_python() {

@@ -24,6 +24,7 @@ ffi.cdef([[
   long lab_net_receive(int socket, void *bytes, size_t count, int flags) __asm__("recv");
   int lab_net_poll(lab_net_watch *watches, unsigned long count, int milliseconds) __asm__("poll");
   int lab_net_open(const char *path, int flags, ...) __asm__("open");
+  long lab_net_read_at(int descriptor, void *bytes, size_t count, int64_t offset) __asm__("pread");
   int lab_net_close(int descriptor) __asm__("close");
   int lab_net_fileno(void *file) __asm__("fileno");
   int lab_net_block(int how, const uint64_t *signals, void *before) __asm__("sigprocmask");
@@ -147,6 +148,15 @@ function descriptors.open_file(path)
   local status = disk.status(opened)
   if status and status.kind == "file" and disk.real_path(opened) == path then return descriptor, status.size end
   descriptors.close(descriptor)
+end
+
+---@param descriptor integer
+---@param offset any
+---@param bytes any receives them
+---@param most any
+---@return any count 0 at the end, and less after a failure
+function descriptors.read_at(descriptor, offset, bytes, most)
+  return C.lab_net_read_at(descriptor, bytes, most, offset)
 end
 
 --- The path by which another process of this account reaches an open file, even one without a name.

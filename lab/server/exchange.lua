@@ -7,7 +7,7 @@ local url = require("lab.url")
 
 ---@class lab.Exchange
 ---@field is_waiting boolean? for a worker
----@field is_welcome boolean? its body or its reply is for someone who may have that
+---@field is_welcome boolean? it is a call of the API by someone who has signed in
 ---@field private server lab.Server
 ---@field private connection number
 ---@field private target string
@@ -37,11 +37,11 @@ end
 function Exchange:ask()
   local request, server = self.request, self.server
   local path = url.unescape(request.target)
-  local is_heavy = not request.is_early and request.method == "POST"
-    and (request.length > HEAVY_BODY or path:find("^/api/v1/login") or path:find("^/api/v1/users")) and true
+  local hashes = request.method == "POST" and (path:find("^/api/v1/login") or path:find("^/api/v1/users")) ~= nil
   local refusal = server.pool:add({ errand = { request = request, shown_folders = server.shown_folders },
-    is_heavy = is_heavy or false, done = function(reply)
-      self.reply, self.is_waiting, self.is_welcome = reply, false, not reply or reply.status < 300
+    is_heavy = not request.is_early and (hashes or request.length > HEAVY_BODY), done = function(reply)
+      self.reply, self.is_waiting = reply, false
+      self.is_welcome = path:find("^/api/") ~= nil and (not reply or reply.status == 200)
       Daemon.resume(self.connection)
     end })
   if refusal then error({ status = 503, message = refusal }) end

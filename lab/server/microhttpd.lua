@@ -1,5 +1,5 @@
--- libmicrohttpd through the FFI, driven by the caller's loop: it starts no thread, and calls Lua only inside `run` and
--- `stop`. Compiled Lua must not call C that calls back, so the caller keeps the JIT off.
+-- libmicrohttpd through the FFI, driven by the caller's loop: it starts no thread, and calls Lua only while Lua calls
+-- it. Compiled Lua must not call C that calls back, so the caller keeps the JIT off.
 local descriptors = require("lab.server.descriptors")
 local ffi = require("ffi")
 local open_library = require("lab.libraries")
@@ -11,6 +11,8 @@ ffi.cdef([[
     const char *version, const char *data, size_t *size, void **);
   typedef void *(*lab_http_on_start)(void *, const char *target, void *connection);
   typedef void (*lab_http_on_event)(void *, void *connection, void **, int code);
+  typedef long (*lab_http_reader)(intptr_t descriptor, int64_t offset, char *bytes, size_t most);
+  typedef void (*lab_http_closer)(intptr_t descriptor);
   void *lab_http_start(unsigned flags, uint16_t port, void *, void *, lab_http_on_progress, void *, ...)
     __asm__("MHD_start_daemon");
   void lab_http_stop(void *daemon) __asm__("MHD_stop_daemon");
@@ -23,7 +25,8 @@ ffi.cdef([[
   void lab_http_suspend(void *connection) __asm__("MHD_suspend_connection");
   void lab_http_resume(void *connection) __asm__("MHD_resume_connection");
   void *lab_http_from_bytes(size_t size, const char *bytes, int mode) __asm__("MHD_create_response_from_buffer");
-  void *lab_http_from_file(uint64_t size, int descriptor) __asm__("MHD_create_response_from_fd64");
+  void *lab_http_from_reader(uint64_t size, size_t block, lab_http_reader, intptr_t descriptor, lab_http_closer)
+    __asm__("MHD_create_response_from_callback");
   int lab_http_add_header(void *response, const char *name, const char *value) __asm__("MHD_add_response_header");
   int lab_http_queue(void *connection, unsigned status, void *response) __asm__("MHD_queue_response");
   void lab_http_release(void *response) __asm__("MHD_destroy_response");
@@ -39,7 +42,16 @@ local HEADER, COPY, EPOLL_DESCRIPTOR, CLIENT_ADDRESS, CONNECTION_SOCKET, FEATURE
 local PRIORITIES = "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 local HEAD_BYTES = 2 ^ 15 -- for a connection's buffers, and so the most for a request's line and headers
 
+local FILE_BLOCK, READ_FAILED = 2 ^ 16, -2
+
 local C ---@type any
+
+-- The library's own way to send a file leaves the client waiting if the file has shrunk.
+local read_file = ffi.cast("lab_http_reader", function(descriptor, offset, bytes, most)
+  local count = descriptors.read_at(descriptor, offset, bytes, most)
+  return count > 0 and count or READ_FAILED
+end)
+local close_file = ffi.cast("lab_http_closer", descriptors.close)
 
 --- Connections are numbers: their addresses. A listener's functions must not raise.
 ---@class lab.HttpListener
@@ -160,7 +172,8 @@ function Daemon.resume(connection) C.lab_http_resume(pointer_of(connection)) end
 ---@param size integer? of the file
 ---@return boolean
 function Daemon.respond(connection, status, headers, content, size)
-  local response = size and C.lab_http_from_file(size, content) or C.lab_http_from_bytes(#content, content, COPY)
+  local response = size and C.lab_http_from_reader(size, FILE_BLOCK, read_file, content, close_file)
+    or C.lab_http_from_bytes(#content, content, COPY)
   if response == nil then
     if size then descriptors.close(content --[[@as integer]]) end
     return false

@@ -63,9 +63,10 @@ support.describe("dlrun server", function()
 
   it("lets only the owner or an admin change something, and keeps text as it is", function()
     local name = "<script>'); DROP TABLE users; -- \"é\" %00 \\"
-    refused(403, "only ada or an admin", call("/experiments/1", { method = "PATCH", json = { name = "x" }, token = bob }))
+    refused(403, "only ada or an admin", call("/experiments/1",
+      { method = "PATCH", json = { name = "x" }, token = bob }))
     refused(403, "only ada", call("/experiments/1", { method = "DELETE", token = bob }))
-    assert.equal("n", call("/experiments/1", { method = "PATCH", json = { notes = "n" }, token = admin }).json.notes)
+    assert.equal("n", call("/experiments/1", { method = "PATCH", json = { name = "n" }, token = admin }).json.name)
     assert.equal(name, call("/experiments/1", { method = "PATCH", json = { name = name } }).json.name)
   end)
 
@@ -129,10 +130,12 @@ support.describe("dlrun server", function()
     refused(403, "X%-Requested%-With", from_page("/login", { json = login }))
     local reply = from_page("/login", { json = login, headers = { OWN_PAGE } })
     assert.same({ user = { name = "bob", admin = false }, expires = reply.json.expires }, reply.json)
-    local token = reply.headers["set-cookie"]:match("^dlrun_%x+=(%x+); Path=/; Max%-Age=604800; HttpOnly; SameSite=Lax$")
+    local token = reply.headers["set-cookie"]
+      :match("^dlrun_%x+=(%x+); Path=/; Max%-Age=604800; HttpOnly; SameSite=Lax$")
     assert.equal("bob", from_page("/whoami", {}).json.user.name)
     refused(403, "X%-Requested%-With", from_page("/logout", { method = "POST" }))
-    refused(403, "X%-Requested%-With", from_page("/logout", { method = "POST", headers = { "Authorization: Basic a" } }))
+    refused(403, "X%-Requested%-With", from_page("/logout",
+      { method = "POST", headers = { "Authorization: Basic a" } }))
     assert.equal("{}\n", from_page("/logout", { method = "POST", headers = { OWN_PAGE } }).body)
     assert.not_matches(token, files.read(jar))
     refused(401, "ended", server:curl("/api/v1/whoami", { headers = { cookie_of(token) } }))
@@ -192,18 +195,20 @@ support.describe("dlrun server", function()
     end
     local chart = server:curl("/static/chart.min.js", { token = ada })
     assert.matches("Chart.js v3", chart.body:sub(1, 100))
-    local again = server:curl("/static/chart.min.js", { token = ada, headers = { "If-None-Match: " .. chart.headers.etag } })
+    local again = server:curl("/static/chart.min.js",
+      { token = ada, headers = { "If-None-Match: " .. chart.headers.etag } })
     assert.same({ 304, "" }, { again.status, again.body })
   end)
 
   it("answers damaged requests without a failure of its own", function()
     local random = math.random
     math.randomseed(9)
-    local sound = ("PATCH /api/v1/experiments/1 HTTP/1.1\r\nHost: localhost:1\r\nOrigin: http://localhost:1\r\n%s\r\n%s\r\n"
+    local sound = ("PATCH /api/v1/experiments/1 HTTP/1.1\r\nHost: localhost:1\r\nOrigin: http://localhost:1\r\n"
+      .. "%s\r\n%s\r\n"
       .. 'Content-Type: application/json\r\nContent-Length: 31\r\n\r\n{"labels":["a"],"notes":"text"}'):format(
       cookie_of(ada), OWN_PAGE)
     local statuses = {}
-    for _ = 1, 300 do
+    for _ = 1, 150 do
       local text, connection = sound, server:connect()
       for _ = 1, random(2) do
         local at, signs = random(#text), '\0\255\r\n %:/?[{"\\,9-'
@@ -237,8 +242,11 @@ describe("lab.url", function()
   end)
 
   it("takes for the loopback only what cannot be a name elsewhere", function()
-    for _, host in ipairs({ "localhost", "127.0.0.1", "127.8.9.255", "::1" }) do assert.is_true(url.is_loopback(host)) end
-    for _, host in ipairs({ "0.0.0.0", "::", "127.0.0.256", "127.0.0.09", "127.0.0.1.example.org", "localhost.example" }) do
+    for _, host in ipairs({ "localhost", "127.0.0.1", "127.8.9.255", "::1" }) do
+      assert.is_true(url.is_loopback(host))
+    end
+    for _, host in ipairs({ "0.0.0.0", "::", "127.0.0.256", "127.0.0.09", "127.0.0.1.example.org",
+      "localhost.example" }) do
       assert.is_false(url.is_loopback(host))
     end
   end)

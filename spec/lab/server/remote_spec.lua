@@ -70,7 +70,8 @@ support.describe("a server with TLS", function()
     local line = "user login ada --password-stdin "
     fails(line, "name it or its issuer's with --ca-file", PASSWORD)
     fails(line .. "--ca-file " .. support.certificate("IP:127.0.0.1"), "certificate", PASSWORD)
-    fails(line .. ("--ca-file %s --server https://localhost:%d"):format(certificate, server.port), "localhost", PASSWORD)
+    fails(line .. ("--ca-file %s --server https://localhost:%d"):format(certificate, server.port),
+      "localhost", PASSWORD)
     fails(line .. "--ca-file absent.pem", "no file of certificates absent.pem", PASSWORD)
     assert.same({}, files.list(home))
   end)
@@ -78,7 +79,8 @@ support.describe("a server with TLS", function()
   it("is not named by a wrong address, or by one without TLS for another machine", function()
     local open = require("lab.remote").open -- which connects to nothing
     for address, message in pairs({ ["http://lab.invalid"] = "in the clear", ["file:///a"] = "address is like",
-      ["https://a@localhost"] = "address is like", ["https://localhost/a"] = "address is like", [""] = "address is like",
+      ["https://a@localhost"] = "address is like", ["https://localhost/a"] = "address is like",
+      [""] = "address is like",
       ["localhost:99999"] = "address is like" }) do
       assert.matches(message, tostring(select(2, pcall(open, address))))
     end
@@ -145,7 +147,8 @@ support.describe("a server with TLS", function()
     disk.write(home .. "/code/trial.lua", files.read("spec/lab/trial.lua"))
     files.write(home .. "/config.yaml", labs.config())
     assert.matches("Experiment 2 is COMPLETED", succeeds("experiment create config.yaml code --follow"))
-    assert.same({ owner = "ada" }, fixture.lab.database:row("SELECT owner, base_environment FROM experiments WHERE id = 2"))
+    assert.same({ owner = "ada" },
+      fixture.lab.database:row("SELECT owner, base_environment FROM experiments WHERE id = 2"))
     labs.await(function() return not fixture.lab:has_manager() end)
     assert.equal(0, server:stop())
     fails("experiment list", "the request to " .. server.url .. " failed")

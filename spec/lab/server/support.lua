@@ -108,7 +108,7 @@ function Server:connect()
     --- All that has come, once it matches or the server has closed.
     await = function(pattern)
       while not (pattern and received:tostring():find(pattern)) do
-        assert(descriptors.wait({ socket }, 120)[socket], "the server is silent")
+        assert(descriptors.wait({ socket }, 50)[socket], "the server is silent") -- it would close after 60 s
         if not descriptors.receive(socket, received, true) then break end
       end
       return received:get()

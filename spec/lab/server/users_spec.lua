@@ -53,7 +53,8 @@ describe("users", function()
 
   it("need a plain name and a real password", function()
     for _, name in ipairs({ "", "a b", "a/b", "-a", "..", "<b>", "é", "a\n", ("a"):rep(65) }) do
-      assert.matches("a user's name", select(2, fixture:refusal("POST", "/users", { name = name, password = PASSWORD })))
+      assert.matches("a user's name",
+        select(2, fixture:refusal("POST", "/users", { name = name, password = PASSWORD })))
     end
     for _, password in ipairs({ "", "seven77", "ééééééé", ("a"):rep(1025), "tab\tinside", "latin \233 one" }) do
       assert.equal(400, (fixture:refusal("POST", "/users", { name = "bob", password = password })))

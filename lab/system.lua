@@ -197,12 +197,12 @@ function system.signal(pid, signal) C.lab_kill(pid, signal) end
 --- Leaves the terminal and the process group.
 function system.detach() C.lab_setsid() end
 
---- The command that calls `main(folder)` of one of our modules.
+--- The command that calls `main(folder)` of one of our modules. $DLR_DEVICE is for the jobs, and must not stop it.
 ---@param module string
 ---@param folder string
 ---@return string[]
 function system.module_command(module, folder)
-  return { system.program, "-e", ('require("%s").main(...)'):format(module), folder }
+  return { system.program, "--device", "cpu", "-e", ('require("%s").main(...)'):format(module), folder }
 end
 
 --- Starts a program that outlives this process and is no child of it. It should call `system.detach`.

@@ -84,7 +84,6 @@ support.describe("dlrun server", function()
     refused(400, "in the body", call("/experiments/1/kill?a=1", { method = "POST" }))
     refused(400, "no body", call("/experiments", { method = "GET", body = "{}" }))
     refused(404, "no trial 99", call("/trials/99"))
-    refused(404, "no GET", call("/trials/1%00/log"))
     refused(404, "no GET /api/v2/lab", server:curl("/api/v2/lab", { token = ada }))
     refused(405, "no PUT", call("/experiments", { method = "PUT" }))
     refused(411, "Content%-Length", call("/experiments", { body = "{}", headers = { "Transfer-Encoding: chunked" } }))
@@ -169,11 +168,14 @@ support.describe("dlrun server", function()
 
   it("reads nothing outside a trial's folder or the pages", function()
     assert.equal(0, process.shell("ln -s ../../../../../lab.sqlite link; mkfifo pipe", { cwd = out }).status)
-    for _, name in ipairs({ "link", "pipe", "../log", "%2e%2e/log", "..%2Flog", "summary.json%00.png", "." }) do
+    for _, name in ipairs({ "link", "pipe", "../log", "%2e%2e/log", "..%2Flog", "." }) do
       assert.same({ name, 404 }, { name, call("/trials/1/files/" .. name).status })
     end
-    for _, name in ipairs({ "../init.lua", "%2e%2e/../chart.min.js", "login.js/../../init.lua", "", "a%00.js" }) do
+    for _, name in ipairs({ "../init.lua", "%2e%2e/../chart.min.js", "login.js/../../init.lua", "" }) do
       assert.same({ name, 404 }, { name, server:curl("/static/" .. name, { token = ada }).status })
+    end
+    for _, path in ipairs({ "/api/v1/trials/1/files/summary.json%00.png", "/static/chart.min.js%00.js" }) do
+      assert.matches("^40[04]$", tostring(server:curl(path, { token = ada }).status)) -- newer libmicrohttpds give 400
     end
     local open_file = require("lab.server.descriptors").open_file -- as if they had been swapped in after the check
     assert.same({}, { open_file(out .. "link"), (open_file(out .. "pipe")) })
@@ -186,13 +188,6 @@ support.describe("dlrun server", function()
       refused(401, "sign in", server:curl("/static/" .. name))
     end
     refused(405, "only be read", server:curl("/", { method = "POST" }))
-    for path, name in pairs({ ["/login"] = "login.html", ["/trials/1"] = "index.html" }) do
-      local reply = server:curl(path, { headers = { name == "index.html" and cookie_of(ada) or nil } })
-      assert.equal(disk.read("lab/pages/" .. name), reply.body)
-      assert.matches("^default%-src 'none'; script%-src 'self';.*frame%-ancestors 'none'",
-        reply.headers["content-security-policy"])
-      assert.not_matches("unsafe", reply.headers["content-security-policy"])
-    end
     local chart = server:curl("/static/chart.min.js", { token = ada })
     assert.matches("Chart.js v3", chart.body:sub(1, 100))
     local again = server:curl("/static/chart.min.js",

@@ -124,6 +124,12 @@ support.describe("a running server", function()
     labs.await(function() return fixture:call("GET", path).state == "COMPLETED" and not fixture.lab:has_manager() end)
   end)
 
+  it("works on a login node, where the jobs' device is absent", function()
+    server:stop()
+    labs.with_variable("DLR_DEVICE", "cuda:99", function() server = support.start(fixture.folder) end)
+    answers()
+  end)
+
   it("does not start with a wrong flag, a busy port, or an open address without TLS", function()
     local certificate, key = support.certificate("DNS:localhost")
     local _, other_key = support.certificate("DNS:localhost")

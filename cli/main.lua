@@ -111,7 +111,14 @@ local commands = {
     for _, code in ipairs(request.code) do run_chunk(request.arguments, load(code, "=(command line)", "t")) end
   end,
   repl = run_repl,
-  subcommand = function(request) return require(assert(request.subcommand).module)(request.arguments, host) end,
+  subcommand = function(request)
+    local subcommand = assert(request.subcommand)
+    if subcommand.is_session then
+      offer_dl()
+      set_arg("dlrun", {})
+    end
+    return require(subcommand.module)(request.arguments, host)
+  end,
   complete = function(request) require("cli.complete")(request.arguments, host) end,
   help = function() io.write(options.help()) end,
   version = function() print("dlrun " .. require("dl_build").version) end,

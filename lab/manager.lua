@@ -47,6 +47,7 @@ function Manager:listener()
     ended = function(job, ending)
       self.seen[job.id] = nil
       if job.trial_id then search.job_ended(lab, job, ending) end
+      if job.task_id then disk.remove(require("lab.tasks.secrets").folder(lab, job.id)) end
     end,
   }
 end

@@ -113,9 +113,10 @@ end
 
 --- The path of a program on PATH.
 ---@param name string
+---@param path string? in the place of $PATH
 ---@return string?
-function system.find_program(name)
-  for folder in (os.getenv("PATH") or ""):gmatch("[^:]+") do
+function system.find_program(name, path)
+  for folder in (path or os.getenv("PATH") or ""):gmatch("[^:]+") do
     local found = disk.status(folder .. "/" .. name)
     if found and found.kind == "file" and found.executable then return folder .. "/" .. name end
   end

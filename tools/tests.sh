@@ -144,10 +144,19 @@ install_server_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
+# The lab's shells need these. Debian starts an SSH daemon along with its package, so only CI installs that one.
+install_shell_tools() {
+  local packages=()
+  have tmux || packages+=(tmux)
+  have ssh || packages+=(openssh-client)
+  if [[ ${CI:-} == true ]]; then PATH=$PATH:/usr/sbin have sshd || packages+=(openssh-server); fi
+  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+}
+
 # Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than
 # conda-forge's builds, which serve where the system's Python is too old for tomllib.
 find_peer_python() {
-  local folder peers="numpy h5py safetensors pyyaml onnx onnxruntime tensorboard" sources="python conda"
+  local folder peers="numpy h5py safetensors pyyaml onnx onnxruntime tensorboard jupyter_client" sources="python conda"
   [[ -z ${DLR_PYTHON:-} ]] || return 0
   python3 -c 'import tomllib' 2>/dev/null || sources="conda python"
   if folder=$(environment python-peers "python $peers" "$peers" "$sources"); then

@@ -75,20 +75,32 @@ local function path_to(list, last)
   end
 end
 
+--- The value of the path that ends with the token `last`.
+---@param list cli.repl.Token[]
+---@param last integer
+---@param variables table<string, cli.repl.Variable>
+---@param modules string
+---@return any
+local function value_at(list, last, variables, modules)
+  local keys = path_to(list, last)
+  if not keys then
+    -- The best guess at what a call returns.
+    local is_call = list[last] and list[last].kind == ")" and list[last + 1] and list[last + 1].kind == ":"
+    return is_call and package.loaded["dl.tensor"] or nil
+  end
+  local value
+  if variables[keys[1]] then value = variables[keys[1]].get() else value = member(_G, keys[1], modules) end
+  for index = 2, #keys do value = member(value, keys[index], modules) end
+  return value
+end
+
 ---@param list cli.repl.Token[]
 ---@param last integer a "." or a ":"
 ---@param variables table<string, cli.repl.Variable>
 ---@param modules string
 ---@return string[]
 local function members_at(list, last, variables, modules)
-  local keys, wants_methods, names = path_to(list, last - 1), list[last].kind == ":", {}
-  local value
-  if keys then
-    if variables[keys[1]] then value = variables[keys[1]].get() else value = member(_G, keys[1], modules) end
-    for index = 2, #keys do value = member(value, keys[index], modules) end
-  elseif wants_methods and list[last - 1].kind == ")" then
-    value = package.loaded["dl.tensor"] -- the best guess at what a call returns
-  end
+  local value, wants_methods, names = value_at(list, last - 1, variables, modules), list[last].kind == ":", {}
   local sources, meta = sources_of(value)
   for _, source in ipairs(sources) do
     for name, found in next, source do
@@ -154,6 +166,17 @@ function completion.find(text, variables, modules)
   local follows_value = last > 1 and (list[last].kind == "." or list[last].kind == ":")
   local names = follows_value and members_at(list, last, variables, modules) or visible_names(variables, modules)
   return choose(names, word, "^[%a_][%w_]*$", "_")
+end
+
+--- The value of the path or the method that `text` ends with.
+---@param text string
+---@param variables table<string, cli.repl.Variable>
+---@param modules string
+---@return any
+function completion.look_up(text, variables, modules)
+  local list = tokens.read(text)
+  if #list < 3 or list[#list - 1].kind ~= ":" then return value_at(list, #list, variables, modules) end
+  return member(value_at(list, #list - 2, variables, modules), list[#list].text, modules)
 end
 
 return completion

@@ -104,13 +104,14 @@ end
 --- Runs an entry. Its first value, unless that is nil, becomes `_`.
 ---@param source string
 ---@param width integer? of the lines of its text
+---@param name string? what errors call it
 ---@return cli.repl.Result
-function Session:execute(source, width)
+function Session:execute(source, width, name)
   local function answer(...)
     if type((...)) ~= "nil" then self.variables._ = new_variable((...)) end
     return select("#", ...) > 0 and display.values(width, ...) or nil
   end
-  return self:attempt(function() return answer(self:load(source, "=stdin")()) end)
+  return self:attempt(function() return answer(self:load(source, "=" .. (name or "stdin"))()) end)
 end
 
 --- What could stand where `text` ends.
@@ -120,5 +121,10 @@ function Session:complete(text)
   local ok, found = pcall(completion.find, text, self.variables, self.modules)
   return ok and found or { word = "", choices = {} }
 end
+
+--- The value of the name that `text` ends with, such as `model.layers[1]` or `x:sum`. None of the user's code runs.
+---@param text string
+---@return any
+function Session:look_up(text) return completion.look_up(text, self.variables, self.modules) end
 
 return Session

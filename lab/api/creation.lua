@@ -117,10 +117,7 @@ function creation.create(lab, user, parameters)
       notes = notes, obstacles = obstacles }
   end
   if obstacles[1] then refuse(400, "%s", obstacles[1]) end
-  local text = parameters.config
-  for _, override in ipairs(parameters.overrides or {}) do
-    text = text:gsub("[^\n]$", "%0\n") .. "# --config " .. override:gsub("%c", " ") .. "\n"
-  end
+  local text = reader.with_overrides(parameters.config, parameters.overrides)
   return creation.with_files(lab, files, function(staged)
     local id = lab.database:insert("experiments", { owner = user.name, name = name,
       description = config.description or "", labels = json.encode(config.labels or {}),

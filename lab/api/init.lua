@@ -5,7 +5,7 @@ local refuse = require("lab.refuse")
 local api = {}
 
 --- The modules that hold routes.
-api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.cluster", "lab.users.routes" }
+api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.tasks", "lab.api.cluster", "lab.users.routes" }
 
 ---@class lab.User
 ---@field name string

@@ -102,6 +102,17 @@ function reader.parse(text, name, overrides)
   return root
 end
 
+--- The text of a configuration, with a comment for each override.
+---@param text string
+---@param overrides string[]?
+---@return string
+function reader.with_overrides(text, overrides)
+  for _, override in ipairs(overrides or {}) do
+    text = text:gsub("[^\n]$", "%0\n") .. "# --config " .. override:gsub("%c", " ") .. "\n"
+  end
+  return text
+end
+
 --- Any data that JSON can hold.
 ---@type lab.Reader
 function reader.any(node)

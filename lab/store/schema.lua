@@ -130,10 +130,13 @@ schema.STEPS = {
 
   CREATE TABLE tasks (         -- a task's state is its job's
     id INTEGER PRIMARY KEY AUTOINCREMENT,
-    kind TEXT NOT NULL,
+    kind TEXT NOT NULL,        -- command, shell or notebook
     owner TEXT NOT NULL,
     description TEXT NOT NULL,
+    command TEXT,              -- JSON: its words
+    working_folder TEXT,       -- absolute; NULL for its own, tasks/ID
     config TEXT NOT NULL,      -- JSON
+    config_text TEXT NOT NULL,
     created REAL NOT NULL
   );
 

@@ -46,7 +46,7 @@ end
 --- Sets a variable of this process during `action`.
 function support.with_variable(name, value, action)
   local C, before = require("ffi").C, os.getenv(name)
-  require("lab.jobs.supervisor") -- declares setenv
+  require("lab.processes") -- declares setenv
   C.lab_setenv(name, value, 1)
   local ok, problem = pcall(action)
   C.lab_setenv(name, before or "", 1)

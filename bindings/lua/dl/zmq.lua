@@ -38,7 +38,7 @@ local TYPES = { pair = 0, pub = 1, sub = 2, req = 3, rep = 4, dealer = 5, router
 local OPTIONS = { routing_id = 5, subscribe = 6, linger = 17, reconnect_ivl = 18, reconnect_ivl_max = 21,
   maxmsgsize = 22, sndhwm = 23, rcvhwm = 24, router_mandatory = 33, ipv6 = 42, curve_server = 47, curve_publickey = 48,
   curve_secretkey = 49, curve_serverkey = 50, zap_domain = 55, heartbeat_ivl = 75, heartbeat_timeout = 77,
-  connect_timeout = 79 }
+  connect_timeout = 79, router_handover = 56 }
 local EVENTS = { [0x200] = "disconnected", [0x1000] = "handshake_succeeded", [0x4000] = "handshake_failed_auth" }
 local LAST_ENDPOINT, DONT_WAIT, SEND_MORE, POLL_IN = 32, 1, 2, 1
 local EINTR, EAGAIN, EHOSTUNREACH = 4, 11, 113
@@ -282,14 +282,16 @@ function Socket:close()
 end
 
 --- Waits until one of the sockets has a message, a signal comes, or the time has passed.
----@param sockets dl.zmq.Socket[]
+---@param sockets (dl.zmq.Socket|integer)[] a number is a file descriptor
 ---@param seconds number
 ---@return boolean ready
 function zmq.poll(sockets, seconds)
   open_library()
   local items = ffi.new("dl_zmq_item[?]", #sockets) ---@type any
   for index, socket in ipairs(sockets) do
-    items[index - 1].socket, items[index - 1].events = pointer_of(socket), POLL_IN
+    local item = items[index - 1]
+    item.events = POLL_IN
+    if type(socket) == "number" then item.descriptor = socket else item.socket = pointer_of(socket) end
   end
   local count = C.dl_zmq_poll(items, #sockets, math.ceil(1000 * math.max(seconds, 0)))
   check(count >= 0 or ffi.errno() == EINTR, "wait")

@@ -171,4 +171,8 @@ local function lines_for(subject)
 end
 
 ---@param subject any? with none, it shows where to start
-return function(subject) print(table.concat(lines_for(subject), "\n")) end
+---@param show fun(text: string)? takes the text in place of print
+return function(subject, show)
+  if type(show) ~= "function" then show = print end
+  show(table.concat(lines_for(subject), "\n"))
+end

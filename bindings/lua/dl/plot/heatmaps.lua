@@ -9,6 +9,7 @@ local palettes = require("dl.plot.palettes")
 local text = require("dl.plot.text")
 local ticks = require("dl.plot.ticks")
 local values = require("dl.plot.values")
+local viewer = require("dl.plot.viewer")
 
 local OP = "plot.heatmaps"
 --- Small maps are enlarged by whole factors to about SIDE pixels, and thin ones stretched to at least LEAST_SIDE.
@@ -243,6 +244,7 @@ function heatmaps.several(path, options)
     end
   end
   canvas:save(path)
+  viewer.offer(path, "image/png")
 end
 
 --- Writes a PNG of one matrix in colour.

@@ -6,6 +6,7 @@ local files = require("dl.io.files")
 local text = require("dl.plot.text")
 local ticks = require("dl.plot.ticks")
 local values = require("dl.plot.values")
+local viewer = require("dl.plot.viewer")
 
 local OP = "plot.lines"
 local PLOT_WIDTH, PLOT_HEIGHT = 600, 340
@@ -275,4 +276,5 @@ return function(path, options)
 </g>
 </svg>
 ]]):format(width, height, width, height, left, top, table.concat(svg, "\n")))
+  viewer.offer(path, "image/svg+xml")
 end

@@ -102,6 +102,26 @@ describe("create_graph", function()
     end
   end)
 
+  it("goes through attention, einsum and a transformer layer", function()
+    dl.manual_seed(2)
+    local function random(...) return dl.randn({ ... }, { dtype = "float64", requires_grad = true }) end
+    local check, attend = dl.autograd.gradgradcheck, dl.scaled_dot_product_attention
+    local query, key, value = random(2, 3, 2), random(1, 3, 2), random(1, 3, 2)
+    local seen = dl.tensor({ { 1, 0, 1 }, { 0, 0, 0 }, { 0, 1, 1 } }):to("bool") -- the second query sees no key
+    assert.is_true(check(attend, { query, key, value, seen, { enable_gqa = true } }))
+    assert.is_true(check(attend, { query, key, value, random(3, 3), { is_causal = true } }))
+    assert.is_true(check(function(q)
+      dl.manual_seed(3)
+      return attend(q, key, value, nil, { dropout_p = 0.5 })
+    end, query))
+    local long = random(130, 2):detach() -- so many causal queries go in blocks
+    assert.is_true(check(function(w)
+      return attend(long:matmul(w), long * w:sum(), long, nil, { is_causal = true }):sum(0)
+    end, random(2, 2)))
+    assert.is_true(check(dl.einsum, { "hqf,akf,kk->qh", query, key, random(3, 3) }))
+    assert.is_true(check(dl.nn.TransformerEncoderLayer(4, 2, 3, 0, "gelu"):double(), random(3, 1, 4)))
+  end)
+
   it("is right where a formula masks zeros", function()
     assert.is_true(dl.autograd.gradgradcheck(dl.prod, leaf({ { 2, 0, 3 }, { 0, 5, 7 } })))
     assert.is_true(dl.autograd.gradgradcheck(dl.pow, { leaf({ 2, 3 }), leaf({ 0, 1 }) }))

@@ -147,6 +147,7 @@ local function pick(list) return list[math.random(#list)] end
 -- The same seed gives a twin, with tensors of its own. `net.run(x, target)` returns a list of results, with gradients
 -- if `net.training`, and then also updates the parameters. `net.state` lists all tensors that last between calls, and
 -- `net.turn` moves offsets and numbers. If `net.can_fail`, setting `net.spoilt` puts an index out of range.
+-- `net.forward(x, target)` only lists the loss and one layer's result.
 function networks.random(seed)
   math.randomseed(seed)
   dl.manual_seed(seed)
@@ -171,6 +172,8 @@ function networks.random(seed)
     end
     return { dl.mse_loss(values[#values], target), values[kept] }
   end
+
+  net.forward = forward
 
   function net.run(x, target)
     if not net.training then return dl.no_grad(forward, x, target) end

@@ -146,7 +146,8 @@ static bool advance(dlr_context *ctx) {
     dlr_pass *pass = &ctx->pass;
     dlr_node *node = pass->nodes[pass->next];
     ctx->origin.layer = node->layer;
-    if (!pass->shown && !dlr_show_gradient(ctx, node)) return false;
+    bool watched = ctx->newest_hook || pass->request || node->retainer; /* a hook may have removed itself */
+    if (watched && !pass->shown && !dlr_show_gradient(ctx, node)) return false;
     pass->shown = true;
     if (!pass->computed && !compute(ctx, node)) return false;
     pass->computed = true;

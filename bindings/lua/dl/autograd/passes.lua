@@ -112,9 +112,11 @@ function passes.run(derivative, count)
   C.dlr_backward_cancel(ctx)
   local level, tracking = C.dlr_backward_level(ctx), C.dlr_grad_enabled(ctx)
   local ok, problem = pcall(run, derivative, count and Count(count), level)
-  C.dlr_backward_unwind(ctx, level)
-  C.dlr_set_grad_enabled(ctx, tracking)
-  passes.forget_retired()
+  if not ok then C.dlr_backward_unwind(ctx, level) end
+  if callbacks_made > 0 then
+    C.dlr_set_grad_enabled(ctx, tracking)
+    passes.forget_retired()
+  end
   if not ok then error(problem, 0) end
 end
 

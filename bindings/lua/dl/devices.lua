@@ -117,15 +117,8 @@ local autocast_enabled = op(
   end
 )
 
----@param earlier boolean
----@param ok boolean
----@param ... any
----@return any ...
-local function restore_autocast(earlier, ok, ...)
-  C.dlr_set_autocast(ctx, earlier)
-  if not ok then error((...), 0) end
-  return ...
-end
+---@param enabled boolean
+local function set_autocast(enabled) C.dlr_set_autocast(ctx, enabled) end
 
 --- autocast([device_type,] [{ dtype, enabled },] action, ...) Calls `action` with the further arguments in mixed
 --- precision, on every device, and returns its results. The only type is bfloat16, which needs no loss scaling.
@@ -138,5 +131,5 @@ function dl.autocast(...)
   if type(options) == "table" and not getmetatable(options) then settings = settings + 1 end
   local enabled = settings == 0 or autocast_enabled(unpack({ first, second }, 1, settings))
   check_callable("autocast", (select(settings + 1, ...)))
-  return restore_autocast(C.dlr_set_autocast(ctx, enabled), pcall(select(settings + 1, ...)))
+  return errors.restoring(set_autocast, C.dlr_set_autocast(ctx, enabled), select(settings + 1, ...))
 end

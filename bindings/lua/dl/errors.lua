@@ -38,6 +38,27 @@ end
 ---@return any
 function errors.raise(format, ...) error(errors.users_line() .. format:format(...) .. errors.descriptions(), 0) end
 
+---@param restore fun(earlier: any)
+---@param earlier any
+---@param ok boolean
+---@param ... any the results, or the error
+---@return any ...
+local function restored(restore, earlier, ok, ...)
+  restore(earlier)
+  if not ok then error((...), 0) end
+  return ...
+end
+
+--- Calls `action` with the further arguments and then, even if that fails, restore(earlier). Returns its results, or
+--- raises its error unchanged.
+---@generic T
+---@param restore fun(earlier: T)
+---@param earlier T
+---@param action function
+---@param ... any
+---@return any ...
+function errors.restoring(restore, earlier, action, ...) return restored(restore, earlier, pcall(action, ...)) end
+
 --- Edits between two words, where swapping neighbours is one.
 ---@param a string
 ---@param b string

@@ -334,15 +334,8 @@ function native.gpu(device, name)
   return native.device(device or "cuda", name)
 end
 
----@param earlier string
----@param ok boolean
----@param ... any
----@return any ...
-local function restore_device(earlier, ok, ...)
-  C.dlr_set_default_device(ctx, earlier)
-  if not ok then error((...), 0) end
-  return ...
-end
+---@param device string
+local function set_default_device(device) C.dlr_set_default_device(ctx, device) end
 
 --- Calls `action` with the further arguments while `device`, unless that is nil, is the default.
 ---@param device string? from native.device()
@@ -353,7 +346,23 @@ function native.on(device, action, ...)
   if not device then return action(...) end
   local earlier = ffi.string(C.dlr_default_device_request(ctx))
   if C.dlr_set_default_device(ctx, device) ~= OK then native.raise_pending() end
-  return restore_device(earlier, pcall(action, ...))
+  return errors.restoring(set_default_device, earlier, action, ...)
+end
+
+---@param state any a seed and a count of draws
+local function set_random_state(state) C.dlr_set_random_state(ctx, state[0], state[1]) end
+
+--- Calls `action` with the further arguments while the generator has another seed and count of draws.
+---@param seed ffi.cdata*|integer
+---@param draws ffi.cdata*|integer
+---@param action function
+---@param ... any
+---@return any ...
+function native.seeded(seed, draws, action, ...)
+  local earlier = ffi.new("uint64_t[2]")
+  C.dlr_get_random_state(ctx, earlier, earlier + 1)
+  C.dlr_set_random_state(ctx, seed, draws)
+  return errors.restoring(set_random_state, earlier, action, ...)
 end
 
 local FEW = 4

@@ -103,16 +103,6 @@ end)
 ---@return boolean
 function autograd.is_anomaly_enabled() return (C.dlr_detects_anomaly(ctx)) end
 
----@param earlier boolean
----@param ok boolean
----@param ... any
----@return any ...
-local function restore(earlier, ok, ...)
-  autograd.set_detect_anomaly(earlier)
-  if not ok then error((...), 0) end
-  return ...
-end
-
 --- Calls `action` with the further arguments while anomalies are detected, and returns its results.
 ---@param action function
 ---@param ... any
@@ -123,7 +113,7 @@ function autograd.detect_anomaly(action, ...)
   end
   local earlier = autograd.is_anomaly_enabled()
   autograd.set_detect_anomaly(true)
-  return restore(earlier, pcall(action, ...))
+  return errors.restoring(autograd.set_detect_anomaly, earlier, action, ...)
 end
 
 local checks = require("dl.autograd.gradcheck")

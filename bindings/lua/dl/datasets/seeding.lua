@@ -34,17 +34,6 @@ function seeding.draw()
   return seeding.derive(seed, draws)
 end
 
----@param seed dl.datasets.Key
----@param draws ffi.cdata*
----@param ok boolean
----@param ... any
----@return any ...
-local function restore(seed, draws, ok, ...)
-  C.dlr_set_random_state(ctx, seed, draws)
-  if not ok then error((...), 0) end
-  return ...
-end
-
 --- Calls `action` with the further arguments while the generator is the sample's own and the default device the CPU.
 ---@param key dl.datasets.Key
 ---@param sample integer
@@ -52,9 +41,7 @@ end
 ---@param ... any
 ---@return any ...
 function seeding.call(key, sample, action, ...)
-  local seed, draws = seeding.state()
-  C.dlr_set_random_state(ctx, key, ffi.cast("uint64_t", sample) * DRAWS_EACH)
-  return restore(seed, draws, pcall(native.on, "cpu", action, ...))
+  return native.seeded(key, ffi.cast("uint64_t", sample) * DRAWS_EACH, native.on, "cpu", action, ...)
 end
 
 return seeding

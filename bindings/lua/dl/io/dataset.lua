@@ -131,11 +131,7 @@ local function shuffled_order(data, seed, epoch, device)
   local state = ffi.new("uint64_t[2]")
   native.C.dlr_get_random_state(native.ctx, state, state + 1)
   local key = SHUFFLE_STREAM + (seed or sharding.common_seed(data.world, data:size(), state[0]))
-  native.C.dlr_set_random_state(native.ctx, key, epoch)
-  local ok, order = pcall(dl.randperm, data:size(), { device = device })
-  native.C.dlr_set_random_state(native.ctx, state[0], state[1])
-  if not ok then error(order, 0) end
-  return dl.keep(order)
+  return dl.keep(native.seeded(key, epoch, dl.randperm, data:size(), { device = device }))
 end
 
 ---@param tensors dl.Tensor[]

@@ -75,15 +75,8 @@ function dl.is_grad_enabled() return (C.dlr_grad_enabled(ctx)) end
 --- Turns the tracking of ops on or off until the next call.
 dl.set_grad_enabled = op("set_grad_enabled(mode: bool)", function(mode) C.dlr_set_grad_enabled(ctx, mode) end)
 
----@param earlier boolean
----@param ok boolean
----@param ... any
----@return any ...
-local function restore(earlier, ok, ...)
-  C.dlr_set_grad_enabled(ctx, earlier)
-  if not ok then error((...), 0) end
-  return ...
-end
+---@param enabled boolean
+local function set_tracking(enabled) C.dlr_set_grad_enabled(ctx, enabled) end
 
 --- dl.no_grad, dl.inference_mode: Calls `action` with the further arguments and returns its results, without tracking
 --- any op. `action` may be a module.
@@ -96,6 +89,6 @@ for name, enabled in pairs({ no_grad = false, enable_grad = true }) do
     if type(action) ~= "function" and type(action) ~= "table" then
       errors.raise("%s: expected a function to call, as in dl.%s(function() ... end)", name, name)
     end
-    return restore(C.dlr_set_grad_enabled(ctx, enabled), pcall(action, ...))
+    return errors.restoring(set_tracking, C.dlr_set_grad_enabled(ctx, enabled), action, ...)
   end
 end

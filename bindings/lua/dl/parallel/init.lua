@@ -9,15 +9,8 @@ local replicas = require("dl.parallel.replicas")
 
 local parallel = { LocalSGD = require("dl.parallel.local_sgd") }
 
----@param earlier boolean
----@param ok boolean
----@param ... any
----@return any ...
-local function resume_sync(earlier, ok, ...)
-  native.C.dlr_set_gradient_sync(native.ctx, earlier)
-  if not ok then error((...), 0) end
-  return ...
-end
+---@param enabled boolean
+local function set_sync(enabled) native.C.dlr_set_gradient_sync(native.ctx, enabled) end
 
 --- Calls `action` with the further arguments, and returns its results. Its backward passes stay on this rank.
 ---@param action function
@@ -27,7 +20,7 @@ function parallel.no_sync(action, ...)
   if type(action) ~= "function" and type(action) ~= "table" then
     errors.raise("no_sync: expected a function to call, as in dl.parallel.no_sync(function() ... end)")
   end
-  return resume_sync(native.C.dlr_set_gradient_sync(native.ctx, false), pcall(action, ...))
+  return errors.restoring(set_sync, native.C.dlr_set_gradient_sync(native.ctx, false), action, ...)
 end
 
 local broadcast_arguments = op("broadcast_state(group: any?, src: int = 0)", function(...) return ... end)

@@ -47,15 +47,10 @@ local profiler = {}
 ---@type dl.profiler.Place
 local current = { path = "", label = "" }
 
----@param outer dl.profiler.Place
----@param ok boolean
----@param ... any
----@return any ...
-local function leave(outer, ok, ...)
-  current = outer
-  C.dlr_profile_set_layer(ctx, outer.label)
-  if not ok then error((...), 0) end
-  return ...
+---@param place dl.profiler.Place
+local function move_to(place)
+  current = place
+  C.dlr_profile_set_layer(ctx, place.label)
 end
 
 ---@param place dl.profiler.Place
@@ -63,9 +58,9 @@ end
 ---@param ... any
 ---@return any ...
 local function enter(place, action, ...)
-  place.outer, current = current, place
-  C.dlr_profile_set_layer(ctx, place.label)
-  return leave(place.outer, pcall(action, ...))
+  place.outer = current
+  move_to(place)
+  return errors.restoring(move_to, place.outer, action, ...)
 end
 
 ---@type table<dl.nn.Module, table<dl.nn.Module, string|false>> what parts.path_between() has said in this profile

@@ -100,15 +100,13 @@ function pass.run(work)
   ranks.check_batch_counts(work.group, work.count, work.data)
   local take_step = stepper(work)
   local bar = dl.progress.new(work.count, { label = work.label, quiet = not work.label })
-  local ok, problem = pcall(function()
+  errors.restoring(bar.finish, bar, function()
     for done = 1, work.count do
       take_step()
       if bar:due() then bar:update(done, work.tally:read()) end
       if work.after_step then work.after_step() end
     end
   end)
-  bar:finish()
-  if not ok then error(problem, 0) end
 end
 
 --- The means over all ranks' samples, in evaluation mode and without gradients.

@@ -103,6 +103,8 @@ describe("create_graph", function()
   end)
 
   it("goes through attention, einsum and a transformer layer", function()
+    jit.opt.start("+fuse") -- as in a stock luajit; these calls provoke the fault told of at is_open() in dl/native.lua
+    finally(function() jit.opt.start("-fuse") end)
     dl.manual_seed(2)
     local function random(...) return dl.randn({ ... }, { dtype = "float64", requires_grad = true }) end
     local check, attend = dl.autograd.gradgradcheck, dl.scaled_dot_product_attention

@@ -48,9 +48,16 @@ function native.describe(value)
   return "a " .. type(value)
 end
 
+--- It subtracts, since LuaJIT on x86-64 may take the wrong branch when it compares a number with an array's element:
+--- short of registers, it can clear one between the comparison and the jump, which changes the flags.
+---@param at integer
+---@param scope number
+---@return boolean
+local function is_open(at, scope) return open[at] - scope == 0 end
+
 ---@param x any a tensor
 ---@return boolean
-function native.is_alive(x) return open[x._depth] == x._scope end
+function native.is_alive(x) return (is_open(x._depth, x._scope)) end
 
 --- The C tensor behind `x`. It stays valid while `x` is referenced, and in any case through the next call.
 ---@param x any
@@ -60,7 +67,7 @@ local function pointer(x, name)
   if not ffi.istype(Object, x) then
     local hint = type(x) == "nil" and Tensor[name] and ("; as a method it takes a colon, x:%s(...)"):format(name) or ""
     errors.raise("%sexpected a tensor, got %s%s", name and name .. ": " or "", native.describe(x), hint)
-  elseif open[x._depth] ~= x._scope then
+  elseif not is_open(x._depth, x._scope) then
     errors.raise(
       "%sthis tensor was released at the end of its dl.step or dl.scope; return it from there, or pass it to dl.keep",
       name and name .. ": " or ""
@@ -432,7 +439,7 @@ end
 ---@param scope number
 ---@return boolean ok
 function native.close(at, scope)
-  if open[at] == scope then
+  if is_open(at, scope) then
     for _ = at + 1, depth do
       close_innermost()
     end

@@ -70,6 +70,8 @@ describe("help", function()
     assert_says("conv2", "did you mean dl.conv2d")
     assert_says("dlr_conv2", "did you mean dlr_conv2d")
     assert_says("DistributedDataParallel", "group = dl.world")
+    assert_says("torch.compile", "dl.step")
+    assert_says("torch.save", "dl.io.save")
     assert_says("state_dict", "is in several places", "Module.state_dict", "Optimizer.state_dict")
   end)
 

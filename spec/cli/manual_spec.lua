@@ -103,6 +103,17 @@ it("the tutorial's commands work", function()
   assert.matches('"ranks": ?2', files.read(folder .. "/runs/two/summary.json"))
 end)
 
+it("the C program of docs/export.md runs the model that its Lua exports", function()
+  local text, folder = files.read("docs/export.md"), files.temporary_folder()
+  files.write(folder .. "/host.c", blocks_of(text, "c")[1])
+  local result = process.shell([[set -e; prefix=${DLRUN%/bin/*}
+    ${CC:-cc} -Wall -Werror host.c -I"$prefix/include" -L"$prefix/lib" -ldlrun -Wl,-rpath,"$prefix/lib" -o host
+    if ./host 2>&1; then exit 1; fi
+    "$DLRUN" --threads 1 -e "$EXAMPLE"; ./host]], { cwd = folder, env = { EXAMPLE = blocks_of(text, "lua")[1] } })
+  assert.same({ "", 0 }, { result.stderr, result.status })
+  assert.matches("^model_load: cannot read model.dlr.*\n{50, 1, 6, 6}", result.stdout)
+end)
+
 it("the tensor idioms for PyTorch's users run", function()
   local rows = files.read("docs/coming-from.md"):match("### Tensors\n\n.-\n.-\n(.-\n)\n")
   local count = 0

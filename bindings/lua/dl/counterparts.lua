@@ -6,6 +6,7 @@ local AUTOCAST = 'use dl.autocast(fn) or dl.set_precision("bfloat16"), which nee
 return {
   amp = AUTOCAST,
   GradScaler = AUTOCAST,
+  compile = "wrap the whole training step, or the forward pass, in dl.step",
   distributed = "dl.world has the rank, the size and the collectives; to average gradients, " .. GROUP,
   parallel = GROUP,
   DataParallel = GROUP,

@@ -8,7 +8,8 @@ local printable = require("dl.printable")
 local wrap = require("dl.help.wrap")
 
 local MAX_ANCESTORS, MAX_SUGGESTIONS, MAX_NAME_LENGTH = 50, 12, 80
-local FAMILIAR = { ["dl.Tensor"] = true, ["dl.nn.Module"] = true, ["dl.Group"] = true }
+local FAMILIAR = { ["dl.Tensor"] = true, ["dl.nn.Module"] = true, ["dl.Group"] = true,
+  ["dl.optim.Optimizer"] = true }
 
 local OVERVIEW = [[
 help(x) explains a function, method, class, package or object, or a name:
@@ -78,6 +79,7 @@ local function find_by_name(name)
     :gsub("^F%.", "dl."):gsub("^x%.", "Tensor.")
   local found = { known[name] or known["dl." .. name] or known[name:match("[^.]*%.[^.]*$")] }
   if found[1] then return found end
+  name = name:gsub("^dl%.", "")
   for _, full in ipairs(errors.names_in(known)) do
     local entry = known[full]
     if full:sub(-#name - 1) == "." .. name then found[#found + 1] = entry end

@@ -6,13 +6,13 @@
 #ifndef DLRUN_LUA_H
 #define DLRUN_LUA_H
 
-typedef struct dlr_lua dlr_lua;
+typedef struct dlr_lua dlr_lua; /* an interpreter with the dl package */
 
 typedef struct dlr_lua_options {
     size_t size;
     /* Sends print() and io.stdout to the log sink as DLR_LOG_INFO, and io.stderr as DLR_LOG_WARNING, line by line. */
     bool log_output;
-} dlr_lua_options;
+} dlr_lua_options; /* for dlr_lua_open() */
 
 /* A new interpreter, which is used with this context only, and has the global `dl`. Its modules come from
  * ../share/dlrun/lua, as seen from this library. `options` may be NULL. */
@@ -32,7 +32,7 @@ typedef enum dlr_lua_kind {
     DLR_LUA_NUMBER,
     DLR_LUA_STRING,
     DLR_LUA_BOOLEAN
-} dlr_lua_kind;
+} dlr_lua_kind; /* which field of a dlr_lua_value counts */
 
 /* In a result, the fields of the other kinds are NULL, NaN or false. */
 typedef struct dlr_lua_value {
@@ -43,10 +43,10 @@ typedef struct dlr_lua_value {
     bool boolean;
 } dlr_lua_value;
 
-DLR_API dlr_lua_value dlr_lua_tensor(dlr_tensor *x);
-DLR_API dlr_lua_value dlr_lua_number(double number);
-DLR_API dlr_lua_value dlr_lua_string(const char *string);
-DLR_API dlr_lua_value dlr_lua_boolean(bool boolean);
+DLR_API dlr_lua_value dlr_lua_tensor(dlr_tensor *x);      /* a tensor as an argument of dlr_lua_call() */
+DLR_API dlr_lua_value dlr_lua_number(double number);      /* a number, likewise */
+DLR_API dlr_lua_value dlr_lua_string(const char *string); /* a string, likewise */
+DLR_API dlr_lua_value dlr_lua_boolean(bool boolean);      /* a boolean, likewise */
 
 /* Calls a function or a module, such as "predict", "model.head" or "model:eval". The name is looked up in the table
  * that a script last returned, and then among the globals. There are at most 200 arguments and results.

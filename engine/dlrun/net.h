@@ -7,7 +7,7 @@
 #ifndef DLRUN_NET_H
 #define DLRUN_NET_H
 
-typedef struct dlr_net dlr_net;
+typedef struct dlr_net dlr_net; /* a network's named tensors, its mode and its optimiser's state */
 
 /* An empty one, which is used with this context only. */
 DLR_API dlr_net *dlr_net_new(dlr_context *ctx);

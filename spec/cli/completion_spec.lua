@@ -24,7 +24,7 @@ describe("dlrun --complete", function()
   end)
 
   it("offers the listed flags, in the user's spelling", function()
-    assert.equal("none --device --deterministic", complete("--de"))
+    assert.equal("none --hosts --hostfile", complete("--host"))
     assert.equal("none --nproc_per-node", complete("--nproc_"))
     assert.equal("none", complete("--master"))
   end)

@@ -82,7 +82,7 @@ end
 ---@param name string
 local function read_header(name)
   local lines, header = comments.lines(FOLDER .. name), { name = name, blocks = {} }
-  local at, block, paragraph, section = 1, nil, "", ""
+  local at, block, paragraph, section, is_first_of_section = 1, nil, "", "", nil
   headers[#headers + 1] = lines[2] and header or nil
   while lines[at] do
     local declaration, last = declaration_at(lines, at)
@@ -99,9 +99,11 @@ local function read_header(name)
       local entry = add(declaration, header)
       table.insert(block.entries, entry)
       entry.text, entry.context = block.text ~= "" and block.text or paragraph, section
+      if entry.text == "" and is_first_of_section then entry.text, entry.context = section, nil end
       if block.text ~= "" and paragraph ~= "" then entry.context = (paragraph .. " " .. section):gsub(" $", "") end
-    elseif block then
+    elseif block and not lines[at]:find("^#ifdef") and lines[at] ~= "#else" then
       section = block.title and block.text or section
+      is_first_of_section = block.title and not block.entries[1]
       paragraph = not block.title and not block.entries[1] and #header.blocks > 1 and block.text or ""
       block = nil
     end

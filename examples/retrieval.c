@@ -11,7 +11,7 @@ enum { PATCHES = 16, SIDE = 10 };
 
 /* The simulation: a row of clouds that grow and drift. */
 static float true_thickness(int step, int patch, int row, int column) {
-    float wave = sinf(0.2f * (float)(patch * SIDE + column - step)) * cosf(0.15f * (float)(row - SIDE / 2));
+    float wave = sinf(0.2f * (float)(patch * SIDE + column - step)) * cosf(0.15f * ((float)row - 0.5f * SIDE));
     return (8 + 0.5f * (float)(step % 20)) * fmaxf(wave + 0.4f, 0);
 }
 

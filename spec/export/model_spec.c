@@ -1,6 +1,6 @@
 /* Exported models from C, on the committed file of version 1. spec/export/export_spec.lua checks its results. */
 #include "fuzz/models.h"
-#include "support/trials.h"
+#include "support/allocators.h"
 
 static const char path[] = "spec/export/fixtures/version1.dlr";
 
@@ -131,47 +131,26 @@ static void survives_cuts_and_changed_bytes(void **state) {
     assert_true(loaded > 100);
 }
 
-typedef struct ledger {
-    long count, refused, live;
-} ledger;
-
-static void *allocate(void *user, size_t bytes, size_t alignment) {
-    ledger *books = user;
-    void *block = NULL;
-    if (books->count++ != books->refused && posix_memalign(&block, alignment, bytes) == 0) books->live++;
-    return block;
-}
-
-static void release(void *user, void *block) {
-    ((ledger *)user)->live--;
-    free(block);
+/* A model that loaded must work again once its error is cleared. */
+static double load_and_run(const void *file) {
+    dlr_context *ctx = new_hosted_context();
+    if (!ctx) return NAN;
+    dlr_tensor *outputs[2];
+    dlr_model *model = dlr_model_load(ctx, file);
+    assert_true((run(ctx, model, 2, outputs) == DLR_OK) == (outputs[0] != NULL));
+    double best = dlr_item(ctx, dlr_select(ctx, outputs[1], 0, 1));
+    assert_int_equal(dlr_error_status(ctx), isnan(best) ? DLR_ERROR_MEMORY : DLR_OK);
+    dlr_clear_error(ctx);
+    if (model && isnan(best)) assert_int_equal(run(ctx, model, 2, outputs), DLR_OK);
+    dlr_model_free(model);
+    dlr_context_free(ctx);
+    return best;
 }
 
 static void any_allocation_may_fail(void **state) {
     (void)state;
-    long failures = 0;
-    for (long n = 0, needed = 1; n < needed; n++) {
-        ledger books = {.refused = -1};
-        dlr_context *ctx =
-            dlr_context_new(&(dlr_context_options){.size = sizeof(dlr_context_options),
-                                                   .threads = 1,
-                                                   .allocator = &(dlr_allocator){allocate, release, &books}});
-        long before = books.count;
-        books.refused = before + n;
-        dlr_tensor *outputs[2];
-        dlr_model *model = dlr_model_load(ctx, path);
-        dlr_status status = run(ctx, model, 2, outputs);
-        if (books.count > books.refused) needed++;
-        assert_true(status == DLR_OK ? outputs[1] != NULL : status == DLR_ERROR_MEMORY && !outputs[0]);
-        failures += !model;
-        dlr_clear_error(ctx);
-        books.refused = -1;
-        if (model) assert_int_equal(run(ctx, model, 2, outputs), DLR_OK);
-        dlr_model_free(model);
-        dlr_context_free(ctx);
-        assert_int_equal(books.live, 0);
-    }
-    assert_true(failures > 20);
+    assert_true(refuse_each(&by_host, load_and_run, path) > 20);
+    if (COUNTING_LIBC) refuse_each(&by_libc, load_and_run, path);
 }
 
 int main(void) {

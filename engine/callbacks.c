@@ -31,6 +31,12 @@ void *dlr_next_retired(dlr_context *ctx) {
     return data;
 }
 
+/* For the Lua binding's `data`: a whole number that is new in this process, as a graph can outlive an interpreter. */
+DLR_API double dlr_new_callback_number(void) {
+    static _Atomic int64_t last;
+    return (double)++last;
+}
+
 /* Reached only by a pass that cannot return to the binding. */
 const char *dlr_ask_binding(dlr_context *ctx, const dlr_gradient_call *call) {
     (void)ctx;

@@ -146,6 +146,25 @@ static void closing_gives_everything_back(void **state) {
     assert_true(dlr_item(h->ctx, dlr_sum(h->ctx, own, NULL, 0, false)) == 3);
 }
 
+static void a_scripts_hook_is_its_interpreters_alone(void **state) {
+    host *h = *state;
+    const char *script = "function hook(x) x:register_hook(function(g) return g * 2 end) end "
+                         "function pull(x) x:sum():backward() return x.grad:sum():item() end";
+    dlr_tensor *leaves[2];
+    for (int round = 0; round < 2; round++) {
+        dlr_lua_close(h->lua);
+        open_lua(h);
+        run(h, script);
+        leaves[round] = dlr_zeros(h->ctx, DLR_FLOAT32, three, 1);
+        dlr_set_requires_grad(h->ctx, leaves[round], true);
+        call(h, "hook", dlr_lua_tensor(leaves[round]));
+    }
+    assert_true(call(h, "pull", dlr_lua_tensor(leaves[1])).number == 6);
+    expect_error(h->ctx, call(h, "pull", dlr_lua_tensor(leaves[0])).tensor, "belongs to another interpreter");
+    dlr_backward(h->ctx, dlr_sum(h->ctx, leaves[1], NULL, 0, false), NULL, false);
+    expect_error(h->ctx, NULL, "the backward pass must start there");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {HOSTED(values_pass_both_ways),
                                        HOSTED(gradients_flow_through_modules_and_methods),
@@ -153,6 +172,7 @@ int main(void) {
                                        HOSTED(a_script_has_its_words_its_folder_and_the_log),
                                        HOSTED(lua_frees_its_garbage_and_nothing_of_the_hosts),
                                        HOSTED(lent_buffers_do_not_pile_up),
-                                       HOSTED(closing_gives_everything_back)};
+                                       HOSTED(closing_gives_everything_back),
+                                       HOSTED(a_scripts_hook_is_its_interpreters_alone)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

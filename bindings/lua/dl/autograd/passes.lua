@@ -1,6 +1,9 @@
 --- Runs backward passes, and answers them when they reach a gradient or a hook that is written in Lua.
+local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
+
+ffi.cdef("double dlr_new_callback_number(void);")
 
 local C, ctx = native.C, native.ctx
 local OK = C.DLR_OK
@@ -12,7 +15,6 @@ local passes = {}
 
 ---@type table<integer, dl.Callback> those that the graph still needs
 local callbacks = {}
-local callbacks_made = 0
 
 ---@param data ffi.cdata*
 ---@return integer
@@ -39,8 +41,7 @@ native.after_collection = passes.forget_retired
 ---@return any what `enter` returns
 function passes.adopt(callback, enter)
   passes.forget_retired()
-  callbacks_made = callbacks_made + 1
-  local number = callbacks_made
+  local number = C.dlr_new_callback_number()
   callbacks[number] = callback
   local ok, result = pcall(enter, ffi.cast("void *", number))
   if ok then return result end
@@ -54,6 +55,8 @@ local function call_without_yielding(action) string.gsub(".", ".", action) end
 
 ---@param call any a dlr_gradient_call
 local function answer(call)
+  local callback = callbacks[number_of(call.data)]
+  if not callback then errors.raise("backward: a gradient or hook in this graph belongs to another interpreter") end
   local level, needed, answers = C.dlr_backward_level(ctx), {}, {}
   for index = 1, call.input_count do
     needed[index] = call.needed[index - 1]
@@ -61,7 +64,7 @@ local function answer(call)
   local gradients = native.results(call.result_gradients, call.result_count)
   local saved = native.results(call.saved, call.saved_count)
   C.dlr_set_grad_enabled(ctx, call.tracked)
-  call_without_yielding(function() answers = callbacks[number_of(call.data)](gradients, saved, needed) end)
+  call_without_yielding(function() answers = callback(gradients, saved, needed) end)
   C.dlr_backward_unwind(ctx, level)
   for index = 1, call.input_count do
     call.input_gradients[index - 1] = answers[index] and native.pointer(answers[index], "backward") or nil

@@ -34,7 +34,7 @@ install_and_move() {
 # A static library shows a host its hidden names too, so those need the prefix as well.
 check_names() {
   local package shared names
-  names=$(nm -A --extern-only --defined-only "$prefix"/lib/*.a) || return 1
+  names=$(printf '%s\0' "$prefix"/lib/*.a | xargs -0 -n 1 nm -A --extern-only --defined-only) || return 1
   for package in "$prefix"/lib/pkgconfig/*.pc; do
     shared=lib$(basename "$package" .pc | tr - _).so
     readelf --dynamic "$prefix/lib/$shared" | grep -q "SONAME.*\[$shared\.[0-9]*\]" || { echo "$shared has no soname" && return 1; }

@@ -21,7 +21,7 @@ if(NOT before STREQUAL after)
 endif()
 
 get_directory_property(targets DIRECTORY ${dlrun_SOURCE_DIR} BUILDSYSTEM_TARGETS)
-list(FILTER targets EXCLUDE REGEX "^dlrun(_static|_installed|_engine|_portable|_avx2|_avx512)?$")
+list(FILTER targets EXCLUDE REGEX "^dlrun(_static|_serve|_installed|_engine|_portable|_avx2|_avx512)?$")
 if(targets)
   message(FATAL_ERROR "dlrun brought more than its engine: ${targets}")
 endif()

@@ -1,16 +1,8 @@
 -- Finds run folders, and reads the settings and results of each.
 local dl = require("dl")
-local json = require("dl.train.json")
+local summaries = require("cli.compare.summaries")
 
-local MOST_DEPTH, MOST_BYTES = 3, 16 * 2 ^ 20
-
--- Beside its results, a summary holds these.
-local NO_RESULTS = { format_version = true, metrics_lines = true, ranks = true, settings = true, threads = true }
-
----@class compare.Run
----@field path string
----@field settings table<string, string|number|boolean> by dotted names, with `script`, `ranks` and `data_hash`
----@field results table<string, number> by dotted names
+local MOST_DEPTH = 3
 
 ---@class compare.Search
 ---@field runs compare.Run[]
@@ -18,46 +10,15 @@ local NO_RESULTS = { format_version = true, metrics_lines = true, ranks = true, 
 ---@field repeats string[] a line for each that is the same run as another
 ---@field paths table<string, string> of the runs, by the text of their summaries
 
---- Adds `value` to `flat`: the fields of an object under dotted names, and a list as its JSON.
----@param flat table<string, any>
----@param name string
----@param value any
-local function flatten(flat, name, value)
-  if type(value) ~= "table" then
-    flat[name] = value
-  elseif value[1] ~= nil then
-    flat[name] = json.encode(value)
-  else
-    for key, item in pairs(value) do flatten(flat, name .. "." .. key, item) end
-  end
-end
-
----@param folder string
----@param summary table
----@return compare.Run
-local function run_of(folder, summary)
-  if type(summary.settings) ~= "table" then error("summary.json is damaged: it lacks its settings", 0) end
-  local settings, fields, results = {}, {}, {}
-  for name, value in pairs(summary.settings) do flatten(settings, tostring(name), value) end
-  for _, name in ipairs({ "data_hash", "precision", "ranks" }) do flatten(settings, name, summary[name]) end
-  settings.script = settings.script or tostring(summary.command):sub(1, 4096):match("%f[^/ ']([^/ ']+%.lua)")
-  for name, value in pairs(summary) do
-    if not NO_RESULTS[name] then flatten(fields, name, value) end
-  end
-  for name, value in pairs(fields) do results[name] = type(value) == "number" and value or nil end
-  return { path = folder, settings = settings, results = results }
-end
-
 ---@param search compare.Search
 ---@param folder string
 local function read_run(search, folder)
   local text = dl.io.read_text(folder .. "/summary.json")
-  if #text > MOST_BYTES then error("summary.json is larger than 16 MB", 0) end
   if search.paths[text] then
     table.insert(search.repeats, ("%s is the same run as %s, and counts once"):format(folder, search.paths[text]))
     return
   end
-  table.insert(search.runs, run_of(folder, json.decode_format(text, "summary.json", "dlrun summary", 1)))
+  table.insert(search.runs, summaries.run_of(folder, summaries.decode(text)))
   search.paths[text] = folder
 end
 

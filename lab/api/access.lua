@@ -5,6 +5,7 @@ local refuse = require("lab.refuse")
 local access = {}
 
 local LOG_BLOCK, MOST_FILES = 2 ^ 18, 10000
+local DEFAULT_POINTS, MOST_POINTS = 1000, 100000 -- of a curve
 local MEDIA_TYPES = { png = "image/png", jpg = "image/jpeg", jpeg = "image/jpeg", svg = "image/svg+xml" }
 
 --- A row by its id.
@@ -21,6 +22,14 @@ end
 ---@param row { owner: string }
 function access.check_owner(user, row)
   if not user.admin and user.name ~= row.owner then refuse(403, "only %s or an admin may change this", row.owner) end
+end
+
+--- Checks the parameter `points` of a route that gives curves.
+---@param points integer?
+---@return integer
+function access.curve_points(points)
+  if points and (points < 2 or points > MOST_POINTS) then refuse(400, "points must be from 2 to %d", MOST_POINTS) end
+  return points or DEFAULT_POINTS
 end
 
 --- The real path of a plain file, or nil. A job can leave links in its folder, and none may lead out of `folder`.

@@ -5,7 +5,8 @@ local refuse = require("lab.refuse")
 local api = {}
 
 --- The modules that hold routes.
-api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.tasks", "lab.api.cluster", "lab.users.routes" }
+api.MODULES = { "lab.api.experiments", "lab.api.trials", "lab.api.tasks", "lab.api.cluster", "lab.users.routes",
+  "lab.api.runs" }
 
 ---@class lab.User
 ---@field name string

@@ -7,7 +7,6 @@ local json = require("dl.train.json")
 local refuse = require("lab.refuse")
 local views = require("lab.api.views")
 
-local DEFAULT_POINTS, MOST_POINTS = 1000, 100000 -- of a curve
 local COMPARED_POINTS, MOST_COMPARED = 16000, 10000 -- of all curves in a comparison; its trials
 local NAN = 0 / 0
 
@@ -31,14 +30,6 @@ local function describe(lab, id)
   return shown
 end
 
----@param points integer?
----@param default integer
----@return integer
-local function points_of(points, default)
-  if points and (points < 2 or points > MOST_POINTS) then refuse(400, "points must be from 2 to %d", MOST_POINTS) end
-  return points or default
-end
-
 ---@param lab lab.Lab
 ---@param _ lab.User
 ---@param parameters table
@@ -49,7 +40,7 @@ local function read_curves(lab, _, parameters)
   local goes_on = tonumber(generation or "") == trial.metrics_generation
   return { cursor = ("%d.%d"):format(trial.metrics_generation, trial.metrics_lines), is_whole = not goes_on,
     finished = trial.ended ~= nil, series = curves.read(lab.database, trial.id, { name = parameters.metric,
-      after_line = goes_on and tonumber(line) or 0, most = points_of(parameters.points, DEFAULT_POINTS) }) }
+      after_line = goes_on and tonumber(line) or 0, most = access.curve_points(parameters.points) }) }
 end
 
 ---@param lab lab.Lab
@@ -69,7 +60,8 @@ local function compare(lab, _, parameters)
   if not parameters.experiment and not list[1] then refuse(400, "trials is empty") end
   local experiment = access.find(lab, "experiment", parameters.experiment or list[1].experiment_id)
   local metric = parameters.metric or experiment.metric
-  local points = math.max(2, math.min(points_of(parameters.points, 200), math.floor(COMPARED_POINTS / #list)))
+  local wanted = access.curve_points(parameters.points or 200)
+  local points = math.max(2, math.min(wanted, math.floor(COMPARED_POINTS / #list)))
   for _, trial in ipairs(list) do
     trial.series = curves.read(database, trial.id, { name = metric, most = points })
     for name in pairs(trial.hyperparameters) do names[name] = true end

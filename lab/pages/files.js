@@ -36,7 +36,7 @@ export class Files {
 
   /** @param {StoredFile} file */
   #figure({ path, modified }) {
-    // The fragment makes the browser fetch a picture again once it has changed.
+    // The query makes the browser fetch a picture again once it has changed.
     const src = `${fileAddress(this.#owner, path)}?v=${modified}`;
     const enlarge = () => dialog(path, h("img", { src, alt: path }));
     const picture = h("button", { type: "button", onclick: enlarge }, h("img", { loading: "lazy", src, alt: path }));

@@ -1,4 +1,5 @@
 // The sign-in form. It imports nothing, since the other modules are served only after a login.
+export {};
 
 const form = /** @type {HTMLFormElement} */ (document.querySelector("form"));
 const problem = /** @type {HTMLElement} */ (form.querySelector(".problem"));
@@ -13,7 +14,7 @@ function destination() {
   }
 }
 
-form.onsubmit = async (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
   problem.textContent = "";
   try {
@@ -27,5 +28,5 @@ form.onsubmit = async (event) => {
   } catch {
     problem.textContent = "the server does not answer";
   }
-};
+});
 form.querySelector("input")?.focus();

@@ -43,11 +43,11 @@ end
 
 --- Keeps the ends of a curve and, of each stretch between them, its lowest and highest point.
 ---@param series lab.Series receives the points
----@param numbers any
+---@param numbers any the line, x and y of each point, from index 0
 ---@param first integer
 ---@param count integer of all points, those before `first` included
 ---@param most number
-local function thin(series, numbers, first, count, most)
+function curves.thin(series, numbers, first, count, most)
   local x, y, kept = series.x, series.y, 0
   local function keep(index)
     kept = kept + 1
@@ -91,7 +91,7 @@ function curves.read(database, trial_id, options)
       ffi.copy(numbers, bytes, #bytes)
       while numbers[3 * first] <= after do first = first + 1 end
       all[#all + 1], pieces = { name = row.name, part = row.part ~= "" and row.part or nil, x = {}, y = {} }, {}
-      thin(all[#all], numbers, first, #bytes / POINT_BYTES, options.most or math.huge)
+      curves.thin(all[#all], numbers, first, #bytes / POINT_BYTES, options.most or math.huge)
     end
   end
   return all

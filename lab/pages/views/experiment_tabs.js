@@ -128,8 +128,7 @@ export function rungsTab(page, id) {
   return {
     element,
     fetch: () => page.get(`/experiments/${id}/trials`),
-    /** @param {{trials: Trial[]}} fetched */
-    show(experiment, { trials }) {
+    show(experiment, /** @type {{trials: Trial[]}} */ { trials }) {
       const rank = (/** @type {Trial} */ { best_value: value }) =>
         value === undefined ? Number.MAX_VALUE : value * (experiment.smaller_is_better ? 1 : -1);
       trials.sort((first, second) => rank(first) - rank(second));

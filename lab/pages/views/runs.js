@@ -108,7 +108,7 @@ export async function show(page) {
       "To see the ",
       h("code", {}, "--out"),
       " folders of scripts here, start ",
-      h("code", {}, "dlrun server --runs DIR"),
+      h("code", {}, "dlrun server DIR"),
       ".",
     ];
     patch(top, heading({ title: "Runs", about: found.folders.join(", ") || hint }));

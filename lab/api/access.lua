@@ -74,6 +74,9 @@ function access.files(lab, folder)
   return files
 end
 
+--- The parameters of a route that gives a picture. A page changes `version` to make the browser fetch it again.
+access.PICTURE_PARAMETERS = { version = "string" }
+
 --- The parameters of a route that calls access.log.
 access.LOG_PARAMETERS = { offset = "integer", tail = "integer" }
 

@@ -232,5 +232,6 @@ return {
   { "GET", "/runs/$run/curves", is_unlocked = true, takes = { since = "string", points = "integer" },
     run = read_curves },
   { "GET", "/runs/$run/files", is_unlocked = true, run = list_files },
-  { "GET", "/runs/$run/files/*path", is_unlocked = true, gives_file = true, run = download },
+  { "GET", "/runs/$run/files/*path", is_unlocked = true, gives_file = true, takes = access.PICTURE_PARAMETERS,
+    run = download },
 }

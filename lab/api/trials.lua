@@ -113,9 +113,10 @@ return {
     takes = { experiment = "integer", trials = "integers", metric = "string", points = "integer" } },
   { "GET", "/trials/:id/files", is_unlocked = true,
     run = function(lab, _, parameters) return { files = access.files(lab, out_folder(lab, parameters.id)) } end },
-  { "GET", "/trials/:id/files/*path", gives_file = true, run = function(lab, _, parameters)
-    return access.download(lab, out_folder(lab, parameters.id), parameters.path)
-  end },
+  { "GET", "/trials/:id/files/*path", gives_file = true, takes = access.PICTURE_PARAMETERS,
+    run = function(lab, _, parameters)
+      return access.download(lab, out_folder(lab, parameters.id), parameters.path)
+    end },
   { "GET", "/checkpoints/:id", run = function(lab, _, parameters)
     local folder, row = checkpoint_folder(lab, parameters.id)
     local shown = views.checkpoint(row)

@@ -1,7 +1,7 @@
 // A card with curves. Chart.js draws the axes, the named lines and their tooltips.
 import { button, h, patch } from "./dom.js";
-import { brief, metric } from "./format.js";
-import { COLORS, colorClass, onThemeChange, spansDecades, theme, ticks } from "./scales.js";
+import { brief, metric, tick } from "./format.js";
+import { COLORS, colorClass, onThemeChange, spansDecades, theme, ticks, usualRange } from "./scales.js";
 
 /**
  * @typedef {object} Line
@@ -23,7 +23,6 @@ import { COLORS, colorClass, onThemeChange, spansDecades, theme, ticks } from ".
 /** Metrics that only count how far training has got. */
 export const COUNTERS = new Set(["epoch", "epochs", "step", "batches", "round", "rounds", "records"]);
 
-const OUTLYING = 0.02; // the share of faint points at either end that the y axis may leave out
 const POINTER_REACH = 12; // pixels
 
 /** Whether Chart.js could be loaded. */
@@ -32,25 +31,22 @@ const hasLibrary = await new Promise((resolve) => {
   document.head.append(h("script", { src: "/static/chart.min.js", onload, onerror: () => resolve(false) }));
 });
 
-/** @param {Series[]} all @param {"x" | "y"} axis @param {boolean} onlyPositive @param {number} share to leave out */
-function extent(all, axis, onlyPositive, share) {
+/** @param {Series[]} all @param {"x" | "y"} axis @param {boolean} onlyPositive */
+function valuesOf(all, axis, onlyPositive) {
   const values = [];
   for (const series of all) {
     for (const value of series[axis]) if (value !== null && (value > 0 || !onlyPositive)) values.push(value);
   }
-  const sorted = Float64Array.from(values).sort();
-  const skipped = Math.floor(share * sorted.length);
-  return values.length > 0 ? [sorted[skipped], sorted[sorted.length - 1 - skipped]] : [];
+  return values;
 }
 
 /** The range of an axis. @param {Drawing} drawing @param {"x" | "y"} axis @param {boolean} isLog */
 function range({ lines, faint = [], fitsFaint }, axis, isLog) {
   const named = lines.filter((line) => line.color !== undefined).map((line) => line.series);
-  const ends = [
-    ...extent(named, axis, isLog, 0),
-    ...extent(fitsFaint ? faint : [], axis, isLog, axis === "y" ? OUTLYING : 0),
-  ];
-  return ends.length > 0 ? [Math.min(...ends), Math.max(...ends)] : [1, 1];
+  const behind = valuesOf(fitsFaint ? faint : [], axis, isLog);
+  const values = valuesOf(named, axis, isLog).concat(axis === "y" && behind.length > 0 ? usualRange(behind) : behind);
+  if (values.length === 0) return [1, 1];
+  return [values.reduce((low, value) => Math.min(low, value)), values.reduce((high, value) => Math.max(high, value))];
 }
 
 /** Leaves a margin, which also opens a range of one value. @param {number[]} ends @param {boolean} isLog */
@@ -113,7 +109,9 @@ export class CurveChart {
       this.#legend,
       [...entries.values()].map(
         ({ label, color, isDashed }) =>
-          color !== undefined && h("li", {}, h("span", `key ${colorClass(color)} ${isDashed ? "dashed" : ""}`), label),
+          color !== undefined &&
+          label !== drawing.title &&
+          h("li", {}, h("span", `key ${colorClass(color)} ${isDashed ? "dashed" : ""}`), label),
       ),
     );
     this.#canvas.setAttribute(
@@ -178,12 +176,15 @@ export class CurveChart {
         scale.ticks = ticksOf(min, max).map((value) => ({ value }));
       },
       grid: { color: colors.line, drawBorder: false, tickLength: 0 },
-      ticks: { color: colors.muted, font, padding: 6, maxRotation: 0, callback: brief },
+      ticks: { color: colors.muted, font, padding: 6, maxRotation: 0, callback: tick },
     });
     const [first, last] = range(this.#drawing, "x", false);
     const isWhole = Number.isInteger(first) && Number.isInteger(last);
-    const x = axis(first === last ? [first - 1, last + 1] : [first, last], false, (low, high) =>
-      ticks(low, high, false, 7).filter((value) => !isWhole || Number.isInteger(value)),
+    const margin = 0.015 * (last - first) || 1;
+    const x = axis([first - margin, last + margin], false, (low, high) =>
+      ticks(low, high, false, Math.min(10, Math.max(4, this.element.clientWidth / 70))).filter(
+        (value) => !isWhole || Number.isInteger(value),
+      ),
     );
     /** @typedef {{parsed: {x: number, y: number}, dataset: {label: string}}} Item */
     const callbacks = {
@@ -225,7 +226,9 @@ export class CurveChart {
         if (this.#holds(value)) ctx.lineTo(x.getPixelForValue(series.x[index]), y.getPixelForValue(value));
       });
       if (series.x.length === 1 && this.#holds(series.y[0])) {
-        ctx.fillRect(x.getPixelForValue(series.x[0]) - 1.5, y.getPixelForValue(series.y[0]) - 1.5, 3, 3);
+        ctx.beginPath();
+        ctx.arc(x.getPixelForValue(series.x[0]), y.getPixelForValue(series.y[0]), 2, 0, 2 * Math.PI);
+        ctx.fill();
       }
       ctx.stroke();
     }

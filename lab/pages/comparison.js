@@ -1,7 +1,7 @@
 // Trials or runs side by side: overlaid curves, parallel coordinates and a table, which share one choice of rows.
 import { COUNTERS, CurveChart } from "./chart.js";
 import { button, h, patch } from "./dom.js";
-import { brief, count, exact } from "./format.js";
+import { brief, exact } from "./format.js";
 import { navigate } from "./page.js";
 import { ParallelPlot } from "./parallel.js";
 import { card, createMenu } from "./parts.js";
@@ -65,7 +65,6 @@ export class Comparison {
     this.#choose();
   });
   #page;
-  #noun;
   #onChoice;
   #ticked;
   #metricMenu;
@@ -84,7 +83,6 @@ export class Comparison {
    */
   constructor(page, { noun, plotTitle, fileName, controls, onChoice }) {
     this.#page = page;
-    this.#noun = noun;
     this.#onChoice = onChoice;
     this.#ticked = new Set(page.query.get("ticked")?.split(","));
     this.#metricMenu = createMenu(page, "metric", "Metric of the curves", () => page.refresh());
@@ -197,7 +195,7 @@ export class Comparison {
     const passing = this.#passing();
     const ticked = passing.filter((entry) => this.#ticked.has(entry.id));
     this.#giveColors(ticked.length > 0 ? ticked : passing.slice(0, BEST));
-    const total = count(this.#ranked.length, this.#noun);
+    const total = this.#ranked.length;
     const share = this.#plot.hasRanges() ? `${passing.length} of ${total}` : total;
     patch(this.#summary, ticked.length > 0 ? `${share}, ${ticked.length} ticked` : share);
     this.#clear.hidden = !this.#plot.hasRanges() && ticked.length === 0;

@@ -37,7 +37,7 @@ export class Files {
   /** @param {StoredFile} file */
   #figure({ path, modified }) {
     // The query makes the browser fetch a picture again once it has changed.
-    const src = `${fileAddress(this.#owner, path)}?v=${modified}`;
+    const src = `${fileAddress(this.#owner, path)}?version=${modified}`;
     const enlarge = () => dialog(path, h("img", { src, alt: path }));
     const picture = h("button", { type: "button", onclick: enlarge }, h("img", { loading: "lazy", src, alt: path }));
     return h("figure", {}, picture, h("figcaption", {}, path));

@@ -5,7 +5,7 @@ export function metric(value) {
   if (value === undefined) return "";
   if (value === null) return "NaN";
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(3).replace("+", "");
+  if (size !== 0 && (size < 1e-4 || size >= 1e7)) return value.toExponential(3).replace("+", "");
   return size >= 1000 ? value.toFixed(0) : value.toPrecision(4);
 }
 
@@ -14,6 +14,13 @@ export function brief(value) {
   if (Number.isSafeInteger(value)) return String(value);
   if (typeof value === "number") return metric(value).replace(/(\.\d*?[1-9])0+(?=e|$)|\.0+(?=e|$)/, "$1");
   return exact(value);
+}
+
+/** A round number on an axis, with all the digits that it has. @param {number} value */
+export function tick(value) {
+  const size = Math.abs(value);
+  const short = Number(value.toPrecision(10));
+  return size !== 0 && (size < 1e-4 || size >= 1e7) ? short.toExponential().replace("+", "") : String(short);
 }
 
 /** @param {unknown} value */

@@ -1,8 +1,8 @@
 // Parallel coordinates: an axis for each value, a line for each trial, and ranges on the axes that choose lines.
 // The lines are on a canvas. The axes are elements, so that a keyboard and a screen reader reach them.
 import { h, patch } from "./dom.js";
-import { brief, compare, exact } from "./format.js";
-import { COLORS, onThemeChange, spansDecades, theme, ticks } from "./scales.js";
+import { brief, compare, exact, tick } from "./format.js";
+import { COLORS, onThemeChange, spansDecades, theme, ticks, usualRange } from "./scales.js";
 
 /**
  * Heights run from 0 at an axis's foot to 1 at its top. A range is kept in the scale's own numbers, so that it stays on
@@ -24,22 +24,33 @@ const MOST_LEVELS = 6; // numbers with no more different values are spaced evenl
 const MOST_LABELS = 12;
 const LEAST_DRAG = 4; // pixels; a shorter one is a click
 
-/** @param {unknown[]} values @param {boolean} isMeasured never spaced evenly @returns {Scale} */
-function scaleOf(values, isMeasured) {
-  const levels = [...new Map(values.map((value) => [exact(value), value])).values()].filter((v) => v !== undefined);
-  const numbers = levels.filter((value) => typeof value === "number");
-  if (numbers.length === levels.length && levels.length > (isMeasured ? 1 : MOST_LEVELS)) {
-    const [least, most] = [Math.min(...numbers), Math.max(...numbers)];
-    const isLog = spansDecades(least, most);
-    const numberOf = (/** @type {unknown} */ value) => (isLog ? Math.log(Number(value)) : Number(value));
-    const [low, high] = [numberOf(least), numberOf(most)];
-    const marks = ticks(least, most, isLog, 6).map((value) => ({
-      height: (numberOf(value) - low) / (high - low),
-      text: brief(value),
-    }));
-    const describe = (/** @type {number} */ number) => brief(isLog ? Math.exp(number) : number);
-    return { numberOf, low, high, step: 0.05, ticks: marks, describe, meaning: isLog ? "log" : "linear" };
+/** @param {number[]} numbers @param {boolean} areResults the best first; the far worse share one place @returns {Scale} */
+function continuousScale(numbers, areResults) {
+  const ends = [Math.min(...numbers), Math.max(...numbers)];
+  const worse = numbers[0] === ends[0] ? 1 : 0;
+  const [least, most] = areResults ? ends.with(worse, usualRange(numbers)[worse]) : ends;
+  const isLog = spansDecades(least, most);
+  const measure = isLog ? Math.log : Number;
+  const room = 0.1 * (measure(most) - measure(least));
+  const [low, high] = [measure(least) - (least > ends[0] ? room : 0), measure(most) + (most < ends[1] ? room : 0)];
+  const numberOf = (/** @type {any} */ value) => (value < least ? low : value > most ? high : measure(value));
+  const marks = ticks(least, most, isLog, 6).map((value) => ({
+    height: (measure(value) - low) / (high - low),
+    text: tick(value),
+  }));
+  if (least > ends[0] || most < ends[1]) marks.push({ height: worse, text: "worse" });
+  const describe = (/** @type {number} */ number) => brief(isLog ? Math.exp(number) : number);
+  return { numberOf, low, high, step: 0.05, ticks: marks, describe, meaning: isLog ? "log" : "linear" };
+}
+
+/** @param {unknown[]} values @param {boolean} areResults @returns {Scale} */
+function scaleOf(values, areResults) {
+  const given = values.filter((value) => value !== undefined);
+  const numbers = given.filter((value) => typeof value === "number");
+  if (numbers.length === given.length && new Set(numbers).size > (areResults ? 1 : MOST_LEVELS)) {
+    return continuousScale(numbers, areResults);
   }
+  const levels = [...new Map(given.map((value) => [exact(value), value])).values()];
   levels.sort(compare);
   const places = new Map(levels.map((value, index) => [exact(value), index]));
   return {
@@ -84,9 +95,9 @@ class Axis {
     });
   }
 
-  /** @param {Dimension} dimension @param {boolean} isMeasured */
-  show({ title, values }, isMeasured) {
-    const scale = scaleOf(values, isMeasured);
+  /** @param {Dimension} dimension @param {boolean} areResults */
+  show({ title, values }, areResults) {
+    const scale = scaleOf(values, areResults);
     if (scale.meaning !== this.scale.meaning) this.range = undefined;
     this.scale = scale;
     this.title = title;

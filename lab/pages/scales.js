@@ -1,6 +1,7 @@
 // What the curves and the parallel coordinates share: ranges, ticks and colours.
 
 export const COLORS = 8;
+const LEAST_FOR_OUTLIERS = 8; // values
 
 /** The class that gives an element the colour of a series. @param {number} index */
 export const colorClass = (index) => `series-${index % COLORS}`;
@@ -26,6 +27,20 @@ export function onThemeChange(redraw, signal) {
 
 /** Whether a range is better shown by its logarithm. @param {number} low @param {number} high */
 export const spansDecades = (low, high) => low > 0 && high / low >= 20;
+
+/**
+ * The least and the greatest of some numbers, without those that lie far outside their middle half. One trial that
+ * diverges would otherwise press all others flat.
+ * @param {number[]} values at least one
+ */
+export function usualRange(values) {
+  const sorted = Float64Array.from(values).sort();
+  const measure = sorted[0] > 0 ? Math.log : Number;
+  const [lower, upper] = [0.25, 0.75].map((share) => measure(sorted[Math.round(share * (sorted.length - 1))]));
+  const reach = (sorted.length >= LEAST_FOR_OUTLIERS && 3 * (upper - lower)) || Infinity;
+  const low = sorted.find((value) => measure(value) >= lower - reach);
+  return [low ?? sorted[0], sorted.findLast((value) => measure(value) <= upper + reach) ?? sorted[0]];
+}
 
 /**
  * About `most` round values from `low` to `high`.

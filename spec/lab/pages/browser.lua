@@ -7,7 +7,7 @@ local system = require("lab.system")
 local Browser = {}
 Browser.__index = Browser
 
-local PATIENCE, SIGTERM = 120, 15
+local PATIENCE, SIGTERM = 60, 15
 local ELEMENT = "element-6066-11e4-a52e-4f735466cecf" -- the key of a reference to one
 local FLAGS = { "--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", "--no-first-run",
   "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", "--disable-background-networking",
@@ -134,7 +134,7 @@ end
 
 --- Fills in the sign-in form that is on screen.
 function Browser:sign_in(name, password)
-  self:await([[document.activeElement.name !== undefined && ($("form").reset(), true)]])
+  self:await([[location.pathname === "/login" && document.readyState === "complete" && ($("form").reset(), true)]])
   self:type("[name=name]", name .. Browser.KEYS.tab .. password .. Browser.KEYS.enter)
 end
 

@@ -24,6 +24,8 @@ const MOST_LEVELS = 6; // numbers with no more different values are spaced evenl
 const MOST_LABELS = 12;
 const LEAST_DRAG = 4; // pixels; a shorter one is a click
 
+const keyOf = (/** @type {unknown} */ value) => JSON.stringify(value);
+
 /** @param {number[]} numbers @param {boolean} areResults the best first; the far worse share one place @returns {Scale} */
 function continuousScale(numbers, areResults) {
   const ends = [Math.min(...numbers), Math.max(...numbers)];
@@ -50,16 +52,19 @@ function scaleOf(values, areResults) {
   if (numbers.length === given.length && new Set(numbers).size > (areResults ? 1 : MOST_LEVELS)) {
     return continuousScale(numbers, areResults);
   }
-  const levels = [...new Map(given.map((value) => [exact(value), value])).values()];
+  const levels = [...new Map((areResults ? given : values).map((value) => [keyOf(value), value])).values()];
   levels.sort(compare);
-  const places = new Map(levels.map((value, index) => [exact(value), index]));
+  const places = new Map(levels.map((value, index) => [keyOf(value), index]));
   return {
-    numberOf: (value) => (value === undefined ? Number.NaN : (places.get(exact(value)) ?? Number.NaN)),
+    numberOf: (value) => places.get(keyOf(value)) ?? Number.NaN,
     low: -0.5,
     high: Math.max(1, levels.length) - 0.5,
     step: 1 / Math.max(1, levels.length),
     ticks: levels
-      .map((value, index) => ({ height: (index + 0.5) / levels.length, text: brief(value) }))
+      .map((value, index) => ({
+        height: (index + 0.5) / levels.length,
+        text: value === undefined ? "not set" : brief(value),
+      }))
       .filter((_, index) => index % Math.ceil(levels.length / MOST_LABELS) === 0),
     describe: (number, isUpper) => brief(levels[isUpper ? Math.floor(number) : Math.ceil(number)]),
     meaning: exact(levels),

@@ -106,11 +106,12 @@ function bracketCard(experiment, index, all) {
   const rows = rungs.map((length, below) => {
     const entered = trials.filter((trial) => trial.rung > below).length;
     const here = trials.filter((trial) => trial.rung === below + 1);
+    const unit = length === 1 ? unitOf(experiment).replace(/(?<=batch)es$|s$/, "") : unitOf(experiment);
     const rest = here.length > MOST_CHIPS && h("span", "muted", `and ${here.length - MOST_CHIPS} more`);
     return h(
       "div",
       "rung",
-      h("div", {}, h("strong", {}, `Rung ${below + 1}`), h("span", "muted", ` to ${length} ${unitOf(experiment)}`)),
+      h("div", {}, h("strong", {}, `Rung ${below + 1}`), h("span", "muted", ` to ${length} ${unit}`)),
       h("div", {}, meter(entered / planned), count(entered, "trial")),
       h("div", "chips", here.slice(0, MOST_CHIPS).map(chip), rest),
     );

@@ -7,7 +7,8 @@ import { badge, clipped, createFilters, createMenu, heading } from "../parts.js"
 
 /** @typedef {import("../table.js").Column<import("../comparison.js").Entry<Run>>} Column */
 
-const INCIDENTAL = new Set(["out", "resume"]); // settings that differ without saying anything
+const INCIDENTAL = ["out", "resume", "stop_after", "checkpoint_interval"]; // settings that do not change a result
+const KNOWN_AT_END = ["script", "precision"]; // so their absence is no difference
 const HIGHER_IS_BETTER = /accuracy|score|auc|f1/i;
 
 /** The first of `wanted` that is among `names`. @param {string[]} names @param {(string | null)[]} wanted */
@@ -67,13 +68,15 @@ export async function show(page) {
     const followed = runs.flatMap((run) => feeds.get(run.id) ?? []);
     const metrics = [...new Set(followed.flatMap((feed) => feed.series.map((series) => series.name)))].sort();
     const shown = page.query.get("metric") ?? firstOf(metrics, "validation_loss", "train_loss") ?? metrics[0] ?? "";
+    const isUniform = (/** @type {string} */ name) => new Set(runs.flatMap((run) => run.settings[name] ?? [])).size < 2;
+    const hidden = [...INCIDENTAL, ...KNOWN_AT_END.filter(isUniform)];
     resultMenu.show(results, result);
     comparison.show({
       entries: runs.map((run) => ({
         id: run.id,
         label: run.name,
         href: `/runs/${run.id}`,
-        settings: new Map(Object.entries(run.settings).filter(([name]) => !INCIDENTAL.has(name))),
+        settings: new Map(Object.entries(run.settings).filter(([name]) => !hidden.includes(name))),
         value: new Map(Object.entries(run.results)).get(result),
         series: feeds.get(run.id)?.series.filter((series) => series.name === shown) ?? [],
         source: run,

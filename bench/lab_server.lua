@@ -72,17 +72,28 @@ local function measure(pid, address, reads, results)
   results.time("HTTP, the slowest of them on the idle server", function() request(slowest) end, 1)
 end
 
+local server = { LOGIN = LOGIN }
+
+--- Calls `action` while a server runs that knows LOGIN.
 ---@param lab lab.Lab
----@param reads { name: string, path: string, parameters: table? }[]
----@param results bench.LabTable
-return function(lab, reads, results)
+---@param action fun(pid: integer, address: string)
+function server.around(lab, action)
   assert(api.call(lab, { name = system.account(), admin = true }, "POST", "/users", LOGIN))
   local log = lab:path("server.log")
   local pid = assert(system.spawn({ system.program, "server", "--lab", lab.folder, "--port", "0" }, log))
   local ok, problem = pcall(function()
-    measure(pid, await(function() return (disk.read(log) or ""):match("Listening on (%S+)\n") end), reads, results)
+    action(pid, await(function() return (disk.read(log) or ""):match("Listening on (%S+)\n") end))
   end)
   system.signal(pid, SIGTERM)
   system.reap(pid, true)
   if not ok then error(("%s\n%s"):format(problem, disk.read(log) or ""), 0) end
 end
+
+---@param lab lab.Lab
+---@param reads { name: string, path: string, parameters: table? }[]
+---@param results bench.LabTable
+function server.measure(lab, reads, results)
+  server.around(lab, function(pid, address) measure(pid, address, reads, results) end)
+end
+
+return server

@@ -119,7 +119,7 @@ local function measure(lab, record, record_memory)
     if path then record(name, time(function() call(lab, "GET", path, PARAMETERS[name]) end)) end
     reads[#reads + 1] = path and { name = name, path = path, parameters = PARAMETERS[name] }
   end
-  require("bench.lab_server")(lab, reads, { memory = record_memory,
+  require("bench.lab_server").measure(lab, reads, { memory = record_memory,
     time = function(name, action, runs) record(name, time(action, runs)) end })
   time_changes(lab, record)
 end
@@ -127,8 +127,10 @@ end
 if arg[1] == "--fill" and arg[2] then
   make(arg[2], SHAPES[1])
   return
+elseif arg[1] == "--pages" then
+  measure = function(lab, record) require("bench.lab_pages")(lab, record, RUNS) end
 elseif arg[1] then
-  error("usage: bench/lab [--fill DIR]", 0)
+  error("usage: bench/lab [--pages | --fill DIR]", 0)
 end
 
 local names, cells, headings, misses = {}, {}, {}, 0

@@ -5,6 +5,8 @@ ruff_version=0.16.9
 mypy_version=1.20.0
 lua_language_server_version=3.17.1
 clang_format_version=14
+biome_version=2.4.10
+typescript_version=5.9.3
 
 # sources FIND_TEST...: the checkout's own files that pass the tests, each ended by a NUL.
 sources() {
@@ -54,6 +56,9 @@ lint_lua_types() {
     --logpath="$PWD/build/luals" --metapath="$PWD/build/luals/meta" | sed -e 's/.*\r//' -e 's/\x1b\[[0-9;]*m//g'
 }
 
+# conda-forge's wrapper for tsc works only in an activated environment.
+lint_javascript_types() { "$1/node" "$1/../lib/node_modules/typescript/bin/tsc" --project .; }
+
 stage_lint() {
   local found
   yield_to_tests
@@ -73,6 +78,12 @@ stage_lint() {
     step "lint: lua-language-server" lint_lua_types "$found"
   else
     unavailable "lint: lua-language-server" "needs micromamba or conda"
+  fi
+  if found=$(environment js-linters "biome=$biome_version typescript=$typescript_version"); then
+    step "lint: biome" "$found/biome" ci --error-on-warnings --colors=off .
+    step "lint: tsc" lint_javascript_types "$found"
+  else
+    unavailable "lint: biome and tsc" "needs micromamba or conda"
   fi
   if found=$(environment python-linters "ruff=$ruff_version mypy=$mypy_version" \
     "ruff==$ruff_version mypy==$mypy_version"); then

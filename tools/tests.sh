@@ -128,6 +128,11 @@ install_cluster_tools() {
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
 }
 
+# spec/lab/pages drives a browser, which needs a font.
+install_browser() {
+  if ! have chromedriver && can_install; then apt_install chromium-driver fonts-dejavu-core curl; fi
+}
+
 # spec/cli tries the completion in zsh, and lays out the man page.
 install_manual_tools() {
   local packages=()
@@ -183,6 +188,7 @@ stage_lua() {
   find_peer_python
   missing=$(missing_cluster_tools | xargs)
   if [[ -n $missing ]]; then unavailable "lua: MPI and Slurm" "needs $missing"; fi
+  have chromedriver || unavailable "lua: the lab's pages" "needs chromium-driver"
   # A process for each folder, so that a crash in one leaves the others' results.
   for part in $(find spec -name '*_spec.lua' -not -path 'spec/cuda/*' | cut -d / -f 1-2 | sort -u); do
     run_lua_specs "lua: $part" "${busted[@]}" "$part"

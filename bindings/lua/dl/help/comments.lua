@@ -16,7 +16,7 @@ local comments = {}
 ---@field returns dl.help.Note[]
 ---@field fields dl.help.Note[]
 ---@field types string all that its annotations hold, to find the types that it mentions
----@field private boolean?
+---@field is_private boolean?
 
 ---@type table<string, string[]>
 local files = {}
@@ -59,7 +59,7 @@ end
 ---@param rest string
 local function annotate(comment, tag, rest)
   if tag == "private" or tag == "package" then
-    comment.private = true
+    comment.is_private = true
   elseif tag == "type" then
     comment.types = comment.types .. " " .. rest
   elseif tag == "return" then

@@ -116,7 +116,7 @@ local function add_methods(owner, class, hides_protocol)
     if type(method) == "function" and not (key:find("^_") or INTERNAL[name] or hides_protocol and INTERNAL[key]) then
       local definition = definitions.of_function(method, key, short)
       local is_static = hides_protocol and debug.getlocal(method, 1) ~= "self" and definition.forms[1][1]
-      if not definition.comment.private and (hides_protocol or not definition.is_constructor) then
+      if not definition.comment.is_private and (hides_protocol or not definition.is_constructor) then
         local entry = add(owner, name, "method", method)
         describe(entry, definition, short .. (is_static and "." or ":") .. key)
         by_value[method] = by_value[method] or entry

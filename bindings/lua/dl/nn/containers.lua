@@ -12,7 +12,7 @@ getmetatable(List).__index = function(_, key)
   end
   return Module[key]
 end
-getmetatable(List).__members = errors.names_in(Module) -- for the REPL's completion
+getmetatable(List).__members = errors.names_in(Module --[[@as table]]) -- for the REPL's completion
 
 ---@param ... any a list of modules, or the modules themselves
 function List:init(...)

@@ -15,6 +15,7 @@ local passes = {}
 
 ---@type table<integer, dl.Callback> those that the graph still needs
 local callbacks = {}
+local has_had_callbacks = false
 
 ---@param data ffi.cdata*
 ---@return integer
@@ -42,7 +43,7 @@ native.after_collection = passes.forget_retired
 function passes.adopt(callback, enter)
   passes.forget_retired()
   local number = C.dlr_new_callback_number()
-  callbacks[number] = callback
+  callbacks[number], has_had_callbacks = callback, true
   local ok, result = pcall(enter, ffi.cast("void *", number))
   if ok then return result end
   callbacks[number] = nil
@@ -116,7 +117,7 @@ function passes.run(derivative, count)
   local level, tracking = C.dlr_backward_level(ctx), C.dlr_grad_enabled(ctx)
   local ok, problem = pcall(run, derivative, count and Count(count), level)
   if not ok then C.dlr_backward_unwind(ctx, level) end
-  if callbacks_made > 0 then
+  if has_had_callbacks then
     C.dlr_set_grad_enabled(ctx, tracking)
     passes.forget_retired()
   end

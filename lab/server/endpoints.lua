@@ -70,7 +70,9 @@ local function parameters_of(request, query)
   end
   local text = request.body or assert(disk.read(assert(request.body_file)), "the request's body was lost")
   local ok, values = pcall(json.decode, text, "the body")
-  if not ok or not text:find("^%s*{") then refuse(400, "the body must be one JSON object") end
+  local place = not ok and tostring(values):match(" at line %d+, column %d+")
+  if place then refuse(400, "the body must be one JSON object, and goes wrong%s", place) end
+  if not ok or not text:find("^[%s\239\187\191]*{") then refuse(400, "the body must be one JSON object") end
   for name in pairs(values) do
     if type(name) ~= "string" then refuse(400, "the body must be one JSON object") end
   end

@@ -77,7 +77,8 @@ support.describe("dlrun server", function()
     for _, body in ipairs({ "{", "[]", "null", "{} x", "{1: 2}", '{"a":' .. ("["):rep(1e5), "\0\255" }) do
       refused(400, "one JSON object", patch(body))
     end
-    refused(400, "unknown parameter 'nmae'", patch('{"nmae": "x"}'))
+    refused(400, "unknown parameter 'nmae'", patch('\239\187\191{"nmae": "x"}\r\n'))
+    refused(400, "at line 2, column 10", patch('{\n "name": x}'))
     refused(415, "application/json", patch("{}", true))
     refused(400, "given twice", call("/experiments?owner=a&owner=b"))
     refused(400, "without NUL", call("/experiments?owner=a%00b"))

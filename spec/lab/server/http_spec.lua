@@ -189,6 +189,13 @@ support.describe("dlrun server", function()
       refused(401, "sign in", server:curl("/static/" .. name))
     end
     refused(405, "only be read", server:curl("/", { method = "POST" }))
+    for path, name in pairs({ ["/login"] = "login.html", ["/trials/1"] = "index.html" }) do
+      local reply = server:curl(path, { headers = { name == "index.html" and cookie_of(ada) or nil } })
+      assert.equal(disk.read("lab/pages/" .. name), reply.body)
+      assert.matches("^default%-src 'none'; script%-src 'self';.*frame%-ancestors 'none'",
+        reply.headers["content-security-policy"])
+      assert.not_matches("unsafe", reply.headers["content-security-policy"])
+    end
     local chart = server:curl("/static/chart.min.js", { token = ada })
     assert.matches("Chart.js v3", chart.body:sub(1, 100))
     local again = server:curl("/static/chart.min.js",

@@ -142,6 +142,18 @@ support.describe("a server with TLS", function()
     assert.same({ 2, #bytes }, { #files.list(folder), disk.status(folder .. "/" .. name).size })
   end)
 
+  it("runs a task that only its owner or an admin may kill", function()
+    log_in("ada", PASSWORD)
+    assert.matches("far away\n", dlrun("task run -- echo far away").stdout)
+    local other = support.sign_up(fixture.lab, "cy")
+    local task = server:curl("/api/v1/tasks", { token = other,
+      json = { kind = "command", command = { "sleep", "600" } } })
+    local path = ("/api/v1/tasks/%d/kill"):format(task.json.id)
+    assert.equal(403, server:curl(path, { method = "POST", token = support.sign_up(fixture.lab, "di") }).status)
+    succeeds("task kill " .. task.json.id)
+    labs.await(function() return not fixture.lab:has_work() end)
+  end)
+
   it("runs an experiment that was sent to it, without the sender's variables", function()
     log_in("ada", PASSWORD)
     disk.write(home .. "/code/trial.lua", files.read("spec/lab/trial.lua"))

@@ -94,15 +94,14 @@ end
 ---@param job table
 function Dispatcher:start_here(job)
   local order, environment = self:order(job)
-  local all, cores = slots.detect(self.lab:settings()), {}
-  order.device = "cpu"
+  local all, cores, gpus = slots.detect(self.lab:settings()), {}, {}
   for _, number in ipairs(json.decode(job.slot_numbers, "the slots")) do
     local slot = all[number + 1]
     if not slot then return self:finish(job, { is_interrupted = true, problem = "its slot is gone" }) end
     for _, core in ipairs(slot.cores) do cores[#cores + 1] = core end
-    if slot.gpu then order.device, order.gpus = "cuda", { slot.gpu, unpack(order.gpus or {}) } end
+    gpus[#gpus + 1] = slot.gpu
   end
-  order.cores = cores[1] and cores
+  order.device, order.cores, order.gpus = gpus[1] and "cuda" or "cpu", cores[1] and cores, gpus[1] and gpus
   order.threads = math.max(1, math.floor(#cores / (order.has_ranks and math.max(job.slots, 1) or 1)))
   records.write_order(self:folder(job), order)
   system.start(system.module_command("lab.jobs.supervisor", self:folder(job)), order.log, environment)

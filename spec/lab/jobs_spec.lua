@@ -79,6 +79,24 @@ describe("a local job", function()
     assert.is_nil(variables.HOME)
   end)
 
+  it("sees only its own GPUs, of three that stand in for real ones", function()
+    local fixture, run = support.open(), system.run
+    finally(function() system.run = run end)
+    system.run = function(words, ...)
+      words[#words] = [[dl.cuda.device_count = function() return 3 end
+        dl.cuda.get_device_properties = function(index) return { uuid = "u" .. index, name = "A 100" } end ]]
+        .. words[#words]
+      return run(words, ...)
+    end
+    files.write(fixture.folder .. "/settings.yaml", "pool: local\ndevice: cuda")
+    local report = 'echo "$DLR_DEVICE $CUDA_VISIBLE_DEVICES"; true'
+    fixture:create({ entrypoint = report, resources = { slots_per_trial = 2 } })
+    fixture:finish(fixture:create({ entrypoint = report }))
+    assert.equal("A 100", fixture:call("GET", "/slots").slots[3].name)
+    assert.matches("\ncuda GPU%-u0,GPU%-u1\n", fixture:call("GET", "/trials/1/log").text)
+    assert.matches("\ncuda GPU%-u2\n", fixture:call("GET", "/trials/2/log").text)
+  end)
+
   it("leaves no process behind", function()
     local fixture = support.open()
     fixture:finish(fixture:create({ entrypoint = "setsid -f sh -c 'echo $$ >pid; exec sleep 600'; "

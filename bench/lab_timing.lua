@@ -66,7 +66,8 @@ end
 ---@return table
 local function call(lab, method, path, parameters)
   local result, _, message = api.call(lab, USER, method, path, parameters)
-  json.encode(result or error(("%s %s: %s"):format(method, path, message), 0))
+  if not result then error(("%s %s: %s"):format(method, path, message), 0) end
+  json.encode(result)
   return result
 end
 

@@ -238,7 +238,8 @@ end
 ---@param operation integer
 ---@return file*?
 local function try_lock(path, operation)
-  local file, problem = io.open(path, "a+be" --[[@as any]]) -- NFS wants reading and writing; "e": no child inherits it
+  local mode = "a+be" ---@type any NFS wants reading and writing; with "e" no child inherits it
+  local file, problem = io.open(path, mode)
   if not file then error("cannot open " .. tostring(problem), 0) end
   if C.lab_flock(C.lab_fileno(file), operation) == 0 then return file end
   local number = ffi.errno()

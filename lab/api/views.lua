@@ -31,7 +31,8 @@ function views.experiments(database, condition, ...)
     row.trials, row.running_trials, row.failed_trials = counts.trials, counts.running, counts.failed
     row.progress = row.state == "COMPLETED" and 1 or counts.ended / row.max_trials
     row.best_trial_id, row.best_value, row.seconds = best.id, best.best_value, (row.ended or system.now()) - row.created
-    row.labels, row.archived = json.decode(row.labels, "the labels"), row.archived ~= nil
+    local labels = row.labels --[[@as string]]
+    row.labels, row.archived = json.decode(labels, "the labels"), row.archived ~= nil
     row.smaller_is_better, row.counter = row.smaller_is_better ~= nil, row.counter ~= "" and row.counter or nil
   end
   return rows
@@ -52,7 +53,10 @@ function views.trials(database, condition, ...)
     AS best_checkpoint_id
     FROM trials JOIN experiments ON experiments.id = trials.experiment_id LEFT JOIN jobs ON jobs.id = job_id
     WHERE ]] .. condition .. " ORDER BY trials.id", system.now(), ...)
-  for _, row in ipairs(rows) do row.hyperparameters = json.map(json.decode(row.hyperparameters, "hyperparameters")) end
+  for _, row in ipairs(rows) do
+    local text = row.hyperparameters --[[@as string]]
+    row.hyperparameters = json.map(json.decode(text, "hyperparameters"))
+  end
   return rows
 end
 

@@ -42,8 +42,8 @@ end
 ---@param entry lab.Hyperparameter
 ---@return integer
 local function grid_count(entry)
-  if entry.type == "int" then return math.min(entry.count, entry.maxval - entry.minval + 1) end
-  return entry.vals and #entry.vals or entry.count or 1
+  local count = entry.vals and #entry.vals or entry.count or 1
+  return entry.type == "int" and math.floor(math.min(count, entry.maxval - entry.minval + 1)) or count
 end
 
 ---@param entry lab.Hyperparameter

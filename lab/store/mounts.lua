@@ -29,8 +29,8 @@ function mounts.local_locks(folder, mount_info)
     end
   end
   local rule = LOCAL_LOCKS[kind:match("^[^.]*")]
-  if rule == true then return kind end
-  for _, option in ipairs(rule or {}) do
+  if type(rule) ~= "table" then return rule and kind or nil end
+  for _, option in ipairs(rule) do
     if options:find("," .. option .. ",", 1, true) then return kind .. " with " .. option end
   end
 end

@@ -43,7 +43,7 @@ local C ---@type any
 
 ---@class lab.Database
 ---@field path string
----@field private handle any
+---@field package handle any
 ---@field private statements table<string, any>
 local Database = {}
 Database.__index = Database
@@ -65,7 +65,7 @@ function sqlite.open(path)
   return self
 end
 
----@private
+---@package
 ---@param statement any to reset
 function Database:fail(statement)
   local message = ("%s: %s"):format(self.path, ffi.string(C.lab_sql_errmsg(self.handle)))

@@ -1,7 +1,8 @@
 -- A trial that trains nothing, and so takes milliseconds. It keeps to the contract of docs/lab.md. Its validation_loss
 -- is `quality` + 1 / epoch, and it notes each start and epoch in OUT/ledger. Further flags:
---   --fate FATE       in epoch 2: crash, crash_once, killed, nan, usage, invalid or early (status 0);
---                     throughout: silent; on SIGTERM: deaf, content (status 0) or slow (it saves once OUT/may-save exists)
+--   --fate FATE       in epoch 2: crash, crash_once, killed, nan, usage, invalid or early (status 0)
+--                     throughout: silent
+--                     on SIGTERM: deaf, content (status 0) or slow (it saves once OUT/may-save exists)
 --   --gate PATH       epoch 2 waits until this exists
 --   --pause SECONDS   for each epoch
 local disk = require("lab.disk")

@@ -14,7 +14,7 @@ local ffi = require("ffi")
 local native = require("dl.native")
 local C, ctx = native.C, native.ctx
 if C.dlr_version() ~= ffi.cast("const char *", version) then
-  error("lua_open: this program uses another copy of libdlrun than Lua does; link the shared one beside libdlrun_lua", 0)
+  error("lua_open: this program has its own copy of libdlrun; link the shared one beside libdlrun_lua", 0)
 end
 
 local failure = require("cli.failure")
@@ -30,12 +30,14 @@ if log_output then
   end)
 end
 
+local EXITED = "the script called os.exit(%d)"
+
 ---@type integer? set apart from the error that ends the script, which a pcall on the way may change
 local exit_status
 
 rawset(os, "exit", function(status)
   exit_status = status == false and 1 or tonumber(status) or 0
-  error(("the script called os.exit(%d)"):format(exit_status), 0)
+  error(EXITED:format(exit_status), 0)
 end)
 
 --- Raises what went wrong in `action`, and leaves no scope open.
@@ -46,7 +48,8 @@ local function guard(action, may_exit)
   exit_status = nil
   failure.guard(modules, action, function(message) problem = message end)
   if not native.close_all() then native.raise_pending() end
-  if exit_status then problem = not (may_exit and exit_status == 0) and ("the script called os.exit(%d)"):format(exit_status) end
+  if exit_status == 0 and may_exit then return end
+  if exit_status then error(EXITED:format(exit_status), 0) end
   if problem then error(problem, 0) end
 end
 

@@ -458,7 +458,7 @@ function native.close_all()
   return C.dlr_error_status(ctx) == OK
 end
 
---- Gives up every tensor, for a host that is about to close the interpreter. The list is left full, so it takes no more.
+--- Gives up every tensor, as a host is about to close the interpreter. The list is left full, so it takes no more.
 function native.release_all()
   local count = owned_count
   open[0], owned_count, owned_capacity = -1, 0, 1

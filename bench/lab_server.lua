@@ -1,4 +1,4 @@
--- The server's part of bench/lab: requests over a kept connection, and its memory before and after them.
+-- The server's part of bench/lab: requests over a kept connection, and its memory once it is idle again.
 local Curl = require("lab.remote.curl")
 local api = require("lab.api")
 local disk = require("lab.disk")
@@ -67,8 +67,7 @@ local function measure(pid, address, reads, results)
     results.time("HTTP " .. read.name, function() request(path) end)
     if system.clock() - began > longest then slowest, longest = path, system.clock() - began end
   end
-  results.memory("Server and workers, just after these", (resident(pid)))
-  results.memory("Server, idle after these", settle())
+  results.memory("Server with its workers, idle after these", settle())
   results.time("HTTP, the slowest of them on the idle server", function() request(slowest) end, 1)
 end
 

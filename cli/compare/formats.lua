@@ -11,7 +11,7 @@ local formats = {}
 ---@param digits integer
 ---@return string[]
 local function figures(statistic, digits)
-  local size = math.max(math.abs(statistic.mean), statistic.std or 0)
+  local size = math.max(math.abs(statistic.mean --[[@as number]]), statistic.std or 0)
   local power = size > 0 and math.floor(math.log10(size)) or 0
   local form = (power < -4 or power > 8) and ("%%.%de"):format(digits - 1)
     or ("%%.%df"):format(math.max(digits - 1 - power, 0))

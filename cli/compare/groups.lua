@@ -74,7 +74,7 @@ end
 local function sort(groups, names)
   table.sort(groups, function(first, second)
     for _, name in ipairs(names) do
-      local a, b = first.settings[name], second.settings[name]
+      local a, b = first.settings[name], second.settings[name] ---@type any, any
       if type(a) ~= type(b) then return type(a) < type(b) end
       if a ~= b then return type(a) == "boolean" and b or type(a) ~= "boolean" and a < b end
     end

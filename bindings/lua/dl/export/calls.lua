@@ -106,7 +106,8 @@ function calls.decode(op, given, tensor)
       entries = LISTED[letter](value)
       length = #entries
     elseif letter:find("[IDT%d]") then
-      entries, length = {}, tonumber(letter) or tonumber(given[op.letters:find("n", place)]) --[[@as integer]]
+      local counted_at = op.letters:find("n", place --[[@as integer]])
+      entries, length = {}, tonumber(letter) or tonumber(given[counted_at]) --[[@as integer]]
       for index = 1, value ~= nil and length or 0 do entries[index] = value[index - 1] end
     end
     for index = 1, value ~= nil and length or 0 do

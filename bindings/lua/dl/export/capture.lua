@@ -19,8 +19,8 @@ local LARGE_BATCHES = { 100003, 1009, 101 }
 ---@field inputs dl.Tensor[] the tensors among those
 ---@field batch_dims (integer|false)[] for each
 ---@field batch integer|false the example's
----@field modes table<dl.nn.Module, boolean> what `training` was in the modules that have been met
----@field names table<number, string> of their tensors, by address
+---@field modes? table<dl.nn.Module, boolean> what `training` was in the modules that have been met
+---@field names? table<number, string> of their tensors, by address
 
 --- A call's inputs and what the model made of them.
 ---@class dl.export.Sample
@@ -197,6 +197,8 @@ return function(subject)
   C.dlr_set_autocast(ctx, mixed)
   dl.set_rng_state(random)
   if not ok then error(graph, 0) end
-  for index, weight in ipairs(graph.weights) do weight.name = subject.names[weight.identity] or "constant_" .. index end
+  for index, weight in ipairs(graph.weights) do
+    weight.name = subject.names[weight.identity] or ("constant_" .. index)
+  end
   return graph, samples
 end

@@ -71,7 +71,7 @@ end
 ---@return integer count
 function file.encode(graph, metadata)
   local text = encode_graph(graph, metadata)
-  local pieces = { file.MAGIC .. ("\0"):rep(HEADER_BYTES - #file.MAGIC), text }
+  local pieces = { file.MAGIC .. ("\0"):rep(HEADER_BYTES - #file.MAGIC), text } ---@type (string|dl.Tensor)[]
   for index, weight in ipairs(graph.weights) do pieces[index + 2] = weight.tensor end
   local data, count = bytes.join(pieces)
   local header, start = ffi.cast("uint64_t *", data), HEADER_BYTES + #text

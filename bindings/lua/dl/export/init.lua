@@ -99,7 +99,7 @@ local function verify(data, count, samples)
   local model = native.on(samples[1].inputs[1]:device(), loaded.open, C.dlr_model_from_data, data, count)
   local problem
   for _, sample in ipairs(samples) do
-    local ok, outputs = pcall(loaded.run, C.dlr_model_call_unplanned, model, sample.inputs)
+    local ok, outputs = pcall(loaded.run, C.dlr_model_call_unplanned, model, sample.inputs) ---@type boolean, any
     for index = 1, ok and math.max(#outputs, #sample.outputs) or 0 do
       if not (outputs[index] and sample.outputs[index] and agree(outputs[index], sample.outputs[index])) then
         ok, outputs = false, ("output %d differs"):format(index)

@@ -62,7 +62,7 @@ function loaded.open(load, ...)
     model.metadata[key] = ffi.string(C.dlr_model_metadata(handle, key))
   end
   handles[model] = handle
-  return setmetatable(model, Model)
+  return setmetatable(model, Model --[[@as table]])
 end
 
 ---@param model dl.export.Model

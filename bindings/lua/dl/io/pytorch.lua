@@ -76,7 +76,8 @@ end
 ---@param root any
 ---@return any
 function pytorch.convert(path, file, root)
-  local read, made, convert = tensor_reader(file), {}, nil
+  local read, made = tensor_reader(file), {}
+  local convert ---@type fun(value: any): any
 
   local function key_of(value)
     local key = value.kind ~= C.DLR_PICKLED_LIST and convert(value)

@@ -42,6 +42,7 @@ end)
 function dl.from_dlpack(managed)
   if getmetatable(managed) == Capsule then managed = Capsule.release(managed --[[@as dl.Capsule]]) end
   local is_cdata = type(managed) == "cdata"
+  ---@type any
   local import = is_cdata and ffi.istype("struct DLManagedTensor *", managed) and C.dlr_from_dlpack
     or is_cdata and ffi.istype("struct DLManagedTensorVersioned *", managed) and C.dlr_from_dlpack_versioned
   if not import then

@@ -64,7 +64,8 @@ function Writer:write(op, record)
     self.path = ("%s/events.out.tfevents.%010d.%s.%d.%d%s"):format(self.log_dir, os.time(), host_name(),
       ffi.C.dl_tensorboard_getpid(), files_made, self.suffix)
     files_made = files_made + 1
-    local file, problem = io.open(self.path, "abe")
+    local mode = "abe" ---@type any with "e", no child inherits the file
+    local file, problem = io.open(self.path, mode)
     if not file then return errors.raise("%s: cannot write %s", op, problem) end
     self.file, record = file, events.record(now(), 0, protobuf.text(FILE_VERSION, "brain.Event:2")) .. record
   end

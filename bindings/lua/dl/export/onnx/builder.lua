@@ -100,7 +100,7 @@ function Builder:node(kind, outputs, ...)
       inputs[index] = type(input) == "table" and self:list(input) or input or ""
     end
   end
-  local label, names = ("%s/%s_%d"):format(self.op, kind, #self.nodes), { outputs }
+  local label, names = ("%s/%s_%d"):format(self.op, kind, #self.nodes), { outputs } ---@type string, any[]
   for index = 1, type(outputs) == "number" and outputs or 0 do names[index] = self:unique(label) end
   table.insert(self.nodes,
     each(text, 1, inputs) .. each(text, 2, names) .. text(3, label) .. text(4, kind) .. each(text, 5, attributes))
@@ -112,7 +112,7 @@ end
 ---@param wish string?
 ---@return string
 function Builder:tensor(x, wish)
-  local name, count = self:unique(wish or "constant/" .. #self.initializers / 2), x:numel() * x:element_size()
+  local name, count = self:unique(wish or ("constant/" .. #self.initializers / 2)), x:numel() * x:element_size()
   local fields = each(integer, 1, x:shape()) .. integer(2, TYPES[x:dtype()]) .. text(8, name) .. protobuf.head(9, count)
   table.insert(self.initializers, protobuf.head(5, #fields + count) .. fields)
   table.insert(self.initializers, x)

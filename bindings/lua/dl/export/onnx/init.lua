@@ -65,7 +65,7 @@ function Translation:operand(value, positions)
   local function read(wanted)
     return number and g:scalar(number, wanted) or g:cast(positions or self:name_of(value), dtype, wanted)
   end
-  return setmetatable({ dtype = dtype, shape = value.shape, number = number, read = read }, Operand)
+  return setmetatable({ dtype = dtype, shape = value.shape, number = number, read = read }, Operand --[[@as table]])
 end
 
 --- Runs the node's writer. With `positions`, those take the place of its first tensor.
@@ -76,7 +76,7 @@ end
 function Translation:write(node, result, positions)
   local g, arguments = self.g, {}
   for index, letter in node.op.stored:gmatch("()(.)") do
-    local list = node.arguments[index]
+    local list = node.arguments[index] ---@type any
     if letter:find("[tT4]") then
       list = {}
       for at, value in ipairs(node.arguments[index]) do

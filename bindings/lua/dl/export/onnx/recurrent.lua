@@ -39,7 +39,7 @@ local function run_layers(g, kind, x, lengths, states, weights, directions)
   local last = {}
   for row = 0, #weights / 4 - 1, directions do
     local function part(role) return stacked(g, kind, weights, 4 * row, directions, role) end
-    local inputs = { x, part(1), part(2), g.Concat(part(3), part(4), { axis = 1 }), lengths }
+    local inputs = { x, part(1), part(2), g.Concat(part(3), part(4), { axis = 1 }), lengths } ---@type any[]
     for index = 1, kind.states do
       inputs[5 + index] = states[index] and g.Slice(states[index], { row }, { row + directions }, { 0 })
     end
@@ -56,7 +56,7 @@ end
 
 for name, kind in pairs(KINDS) do
   writers[name] = function(g, _, x, lengths, ...)
-    local states, weights, options = { ... }, select(kind.states + 1, ...)
+    local states, weights, options = { ... }, select(kind.states + 1, ...) ---@type any[], any, any
     local single = #x.shape == 2
     local swapped = not single and options[2] ~= 0
     local function widened(a) return single and g.Unsqueeze(a, { 1 }) or a end
@@ -69,7 +69,7 @@ for name, kind in pairs(KINDS) do
   end
 
   writers[name .. "_cell"] = function(g, y, x, ...)
-    local states, weights = { ... }, select(kind.states + 1, ...)
+    local states, weights = { ... }, select(kind.states + 1, ...) ---@type any[], any, any
     local function as_step(a) return a and g.Unsqueeze(a(), #x.shape == 1 and { 0, 1 } or { 0 }) end
     for index = 1, kind.states do states[index] = as_step(states[index]) end
     local _, last = run_layers(g, kind, as_step(x), false, states, weights, 1)

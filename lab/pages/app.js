@@ -76,7 +76,7 @@ addEventListener("popstate", route);
 byId("sign-out").onclick = () =>
   call("POST", "/logout").then(
     () => location.assign("/login"),
-    (error) => dialog("You are still signed in", messageOf(error)),
+    (error) => dialog("You are still signed in", h("p", "problem", messageOf(error))),
   );
 
 route();

@@ -140,6 +140,12 @@ export class Comparison {
     this.#drawFigures();
   }
 
+  /** Gives entries other curves. @param {Map<string, Series[]>} curves by id */
+  replaceCurves(curves) {
+    for (const entry of this.#ranked) entry.series = curves.get(entry.id) ?? entry.series;
+    this.#drawSoon();
+  }
+
   #passing() {
     return this.#ranked.filter((_, index) => this.#plot.passes(index));
   }

@@ -1,6 +1,6 @@
 // What a view gets from the router: its address, the user, and requests and timers that end when it is left.
 import { call, Refusal } from "./api.js";
-import { dialog } from "./dom.js";
+import { dialog, h } from "./dom.js";
 
 const POLL_MILLISECONDS = 1500;
 const REST_FACTOR = 10; // of a poll's own time, so that a large experiment does not keep the server busy
@@ -98,7 +98,7 @@ export class Page {
     try {
       await action();
     } catch (error) {
-      if (!this.signal.aborted) dialog("That did not work", messageOf(error));
+      if (!this.signal.aborted) dialog("That did not work", h("p", "problem", messageOf(error)));
     }
     await this.refresh();
   }

@@ -18,6 +18,7 @@ import { Table } from "../table.js";
 
 const COUNTER_OF_UNIT = new Map(Object.entries({ epochs: "epoch", batches: "step", rounds: "round" }));
 const MOST_CHIPS = 40;
+const MOST_DETAILED = 80; // trials in a comparison that gives each its 200 points
 
 /** What the lengths of rungs count. @param {WholeExperiment} experiment */
 const unitOf = ({ config: { searcher } }) => searcher.max_length?.unit ?? searcher.time_metric ?? "";
@@ -56,11 +57,31 @@ function trialColumns(page, experiment) {
 
 /** @param {Page} page @param {string} id @returns {Tab} */
 export function trialsTab(page, id) {
+  /** @type {{metric?: string, curves: Map<string, Series[]>}} */
+  let detail = { curves: new Map() };
+  let timer = 0;
+  /** @type {string | undefined} the metric, if its curves are coarse */
+  let coarse;
+  // In a large search each curve has few points, so those with a colour are fetched again on their own.
+  const refine = async (/** @type {string} */ metric) => {
+    const chosen = comparison.chosen().slice(0, MOST_DETAILED);
+    if (chosen.length === 0) return;
+    /** @type {{trials: Trial[]}} */
+    const { trials } = await page.get("/comparison", { trials: chosen.map((entry) => entry.id), metric });
+    detail = { metric, curves: new Map(trials.map((trial) => [String(trial.id), trial.series ?? []])) };
+    if (metric === coarse) comparison.replaceCurves(detail.curves);
+  };
+  const refineSoon = () => {
+    clearTimeout(timer);
+    // If that fails the coarse curves stay, and the page's own polling tells of a server that has gone.
+    timer = setTimeout(() => coarse && refine(coarse).catch(() => undefined), 100);
+  };
   /** @type {Comparison<Trial>} */
   const comparison = new Comparison(page, {
     noun: "trial",
     plotTitle: "Hyperparameters",
     fileName: `experiment-${id}.csv`,
+    onChoice: refineSoon,
   });
   return {
     element: comparison.element,
@@ -77,7 +98,7 @@ export function trialsTab(page, id) {
           settings: new Map(Object.entries(trial.hyperparameters)),
           // As for the experiment's best, a trial that has failed does not rank.
           value: trial.state === "ERROR" ? undefined : trial.best_value,
-          series: trial.series ?? [],
+          series: (detail.metric === compared.metric && detail.curves.get(String(trial.id))) || trial.series || [],
           source: trial,
         })),
         valueName: experiment.metric,
@@ -88,6 +109,8 @@ export function trialsTab(page, id) {
         marks: countsRungs ? brackets[0].rungs.slice(0, -1) : [],
         ...trialColumns(page, experiment),
       });
+      coarse = compared.trials.length > MOST_DETAILED ? compared.metric : undefined;
+      refineSoon();
     },
   };
 }

@@ -18,13 +18,17 @@ async function offerWayIn(page, { id, kind }) {
   ]);
 }
 
+/** As a shell would read it back. @param {Task} task */
+const commandLine = ({ command = [] }) =>
+  command.map((word) => (/^[\w./=:,+@%-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+
 /** @param {Page} page @param {Task} task */
 const summary = (page, task) => [
   heading({
     trail: [["/tasks", "Tasks"]],
     title: taskName(task),
     state: taskState(task),
-    about: task.kind === "command" && h("code", {}, task.command?.join(" ")),
+    about: commandLine(task) !== taskName(task) && h("code", {}, commandLine(task)),
     actions: [
       page.mayChange(task) &&
         task.kind !== "command" &&

@@ -5,7 +5,7 @@ local sqlite = require("lab.store.sqlite")
 
 local curves = {}
 
-local PIECE, POINT_BYTES = 512, 24
+local PIECE, POINT_BYTES, FEW_STRETCHES = 512, 24, 24
 local Doubles = ffi.typeof("double[?]")
 
 ---@class lab.Series
@@ -58,11 +58,16 @@ function curves.thin(series, numbers, first, count, most)
     return
   end
   local stretches, inner = math.floor((most - 2) / 2), count - first - 2
+  -- Training changes most at its start, so where stretches are few the first ones are the shortest.
+  local power = stretches < FEW_STRETCHES and 3 or 1
+  local function start_of(stretch)
+    return first + 1 + stretch + math.floor((inner - stretches) * (stretch / stretches) ^ power)
+  end
   keep(first)
   for stretch = 0, stretches - 1 do
-    local low = first + 1 + math.floor(stretch * inner / stretches)
+    local low = start_of(stretch)
     local high = low
-    for index = low + 1, first + math.floor((stretch + 1) * inner / stretches) do
+    for index = low + 1, start_of(stretch + 1) - 1 do
       local value = numbers[3 * index + 2]
       if value < numbers[3 * low + 2] then low = index end
       if value > numbers[3 * high + 2] or value ~= value then high = index end

@@ -140,7 +140,7 @@ end
 ---@return string counter
 local function parse_curves(text, most)
   local by_key, count, line_number, length, counter = {}, 0, 0, 0, nil
-  for line in text:gmatch("[^\n]+") do
+  for line in text:gmatch("[^\r\n]+") do
     local values, part = metrics.parse_line(line)
     if values and next(values) then
       for _, name in ipairs(COUNTERS) do counter = counter or values[name] and name end
@@ -155,7 +155,8 @@ local function parse_curves(text, most)
         local curve = by_key[key]
         if curve then
           local numbers, at = curve.numbers, 3 * curve.count
-          numbers[at], numbers[at + 1], numbers[at + 2], curve.count = line_number, length, values[name], curve.count + 1
+          numbers[at], numbers[at + 1], numbers[at + 2] = line_number, length, values[name]
+          curve.count = curve.count + 1
         end
       end
     end
@@ -184,6 +185,9 @@ local function read_curves(lab, _, parameters)
   if reply.is_whole then
     local text = status.size > 0 and disk.read(place.folder .. "/metrics.jsonl", 0, status.size) or ""
     reply.series, reply.counter = parse_curves(text, most)
+    if not reply.series[1] and text:find("%S\r?\n") then
+      refuse(409, "no line in the metrics.jsonl of %s is a JSON object with a number", place.name)
+    end
   end
   return reply
 end

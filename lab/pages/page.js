@@ -3,6 +3,7 @@ import { call, Refusal } from "./api.js";
 import { dialog, h } from "./dom.js";
 
 const POLL_MILLISECONDS = 1500;
+const LONGEST_REST = 10_000;
 const REST_FACTOR = 10; // of a poll's own time, so that a large experiment does not keep the server busy
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
@@ -80,7 +81,9 @@ export class Page {
     const run = async () => {
       clearTimeout(timer);
       const began = performance.now();
-      if (!(await step())) later(Math.max(POLL_MILLISECONDS, REST_FACTOR * (performance.now() - began)));
+      if (!(await step())) {
+        later(Math.min(LONGEST_REST, Math.max(POLL_MILLISECONDS, REST_FACTOR * (performance.now() - began))));
+      }
     };
     const poll = () => {
       queue = queue.then(async () => {

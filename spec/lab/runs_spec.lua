@@ -56,6 +56,8 @@ describe("the routes of plain run folders", function()
     local next = fixture:call("GET", "/runs/1~rates~0.1/curves", { since = first.cursor, points = 4 })
     assert.same({ true, "line", { { name = "y", x = { 1, 2, 123, 500 }, y = { 1, 1, -9, 1 } } } },
       { next.is_whole, next.counter, next.series })
+    disk.write(root .. "/runs/rates/0.1/metrics.jsonl", '{"y": "1"}\n')
+    assert.equal(409, fixture:refusal("GET", "/runs/1~rates~0.1/curves"))
     disk.write(root .. "/runs/rates/0.1/metrics.jsonl", ("\n"):rep(2 ^ 24 + 1))
     assert.equal(413, fixture:refusal("GET", "/runs/1~rates~0.1/curves"))
   end)

@@ -7,12 +7,14 @@ local system = require("lab.system")
 local Browser = {}
 Browser.__index = Browser
 
-local PATIENCE, SIGTERM = 60, 15
+local PATIENCE, SIGTERM = 120, 15
 local ELEMENT = "element-6066-11e4-a52e-4f735466cecf" -- the key of a reference to one
 local FLAGS = { "--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", "--no-first-run",
   "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", "--disable-background-networking",
   "--disable-component-update", "--disable-domain-reliability", "--disable-extensions", "--disable-sync",
-  "--disable-features=AutofillServerCommunication,MediaRouter,OptimizationHints,Translate", "--hide-scrollbars" }
+  "--disable-features=AutofillServerCommunication,MediaRouter,OptimizationHints,Translate,"
+    .. "WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess",
+  "--hide-scrollbars" }
 
 --- WebDriver's codes.
 Browser.KEYS = { tab = "\238\128\132", enter = "\238\128\135", escape = "\238\128\140", down = "\238\128\149" }
@@ -81,11 +83,24 @@ end
 
 --- Waits until an expression is true without throwing, and returns its value.
 function Browser:await(expression, ...)
+  -- The page does most of the looking, which is far cheaper than a request for each look.
+  local looking = ([[new Promise((resolve, reject) => {
+    const look = (left) => {
+      try {
+        const value = %s;
+        if (value || left === 0) return resolve(value || false);
+      } catch (error) {
+        if (left === 0) return reject(error);
+      }
+      setTimeout(look, 50, left - 1);
+    };
+    look(40);
+  })]]):format(expression)
   local arguments, last = { ... }, nil
   local ok, found = pcall(await, expression, function()
-    local has_run, value = pcall(self.value, self, expression, unpack(arguments))
+    local has_run, value = pcall(self.value, self, looking, unpack(arguments))
     last = not has_run and value or nil
-    return has_run and value ~= "" and value ~= 0 and value
+    return has_run and value
   end)
   if ok then return found end
   error(("%s\n%s\nThe page says: %s"):format(found, last or "", self:value("document.body.innerText")), 2)
@@ -107,7 +122,9 @@ function Browser:find(selector, text)
     text)
 end
 
-function Browser:click(selector, text) self:send("POST", "/element/" .. self:find(selector, text)[ELEMENT] .. "/click", {}) end
+function Browser:click(selector, text)
+  self:send("POST", "/element/" .. self:find(selector, text)[ELEMENT] .. "/click", {})
+end
 
 --- Gives an element the focus, and types.
 function Browser:type(selector, text)

@@ -371,7 +371,8 @@ return function(record)
   if DEVICE == "cpu" and not case.skip.differences then
     case:try("finite differences", Case.check_differences)
   end
-  if next(case.upstream) and not os.getenv("DLR_ISA") then -- the paths share these formulas too
+  -- Runs with another CPU path or allocator would only repeat these.
+  if next(case.upstream) and not (os.getenv("DLR_ISA") or os.getenv("DLR_CUDA_UNCACHED")) then
     case:try("second derivatives", function() dl.scope(Case.check_second_order, case) end)
   end
 end

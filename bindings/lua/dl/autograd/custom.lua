@@ -50,7 +50,8 @@ function Context:mark_non_differentiable(...) self._constant = tensors_given(sel
 ---@param x dl.Tensor
 ---@return boolean
 local function holds(list, x)
-  for index = 1, list and list.n or 0 do
+  if not list then return false end
+  for index = 1, list.n do
     if is_tensor(list[index]) and list[index] == x then return true end
   end
   return false
@@ -156,6 +157,7 @@ local function track(class, context, arguments, results)
   if once == nil then once = not saves_only_ends(context, saved, arguments, results) end
   local lists = { array_of(arguments, name), array_of(results, name, constant), array_of(saved, name) }
   local tracked = ffi.new("dlr_tensor *[?]", results.n)
+  ---@type any
   local op = ffi.new("dlr_custom_op", ffi.sizeof("dlr_custom_op"), name, lists[1], lists[2], lists[3], arguments.n,
     results.n, saved.n, C.dlr_ask_binding, nil, nil, not once)
   passes.adopt(callback_for(class, context, places, saved_count, results.n), function(data)

@@ -125,10 +125,12 @@ end
 ---@param hook table
 ---@param present boolean
 local function set(module, kind, hook, present)
-  local record, lists, count = getmetatable(module), { call = call }, 0
+  local record, count = getmetatable(module), 0
+  ---@type table<string, any>
+  local lists = { call = call }
   for _, name in ipairs({ "forward_pre", "forward", "backward_pre", "backward" }) do
     local list = {}
-    for _, other in ipairs(record.hooks and record.hooks[name] or {}) do
+    for _, other in ipairs(record.hooks and record.hooks[name] --[[@as table]] or {}) do
       if other ~= hook then list[#list + 1] = other end
     end
     if name == kind and present then list[#list + 1] = hook end

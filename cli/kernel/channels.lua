@@ -57,10 +57,13 @@ function Channels.open(connection)
     seen_count = 0, session = disk.random_name() .. disk.random_name() }, Channels)
   local form = connection.transport == "tcp" and "tcp://%s:%d" or "ipc://%s-%d"
   for name, kind in pairs(KINDS) do
+    local socket = self.context:socket(kind, { linger = LINGER, maxmsgsize = LARGEST_FRAME, sndhwm = MOST_QUEUED })
     -- A client that connects anew keeps its identity, and must take the old connection's place.
-    local socket = self.context:socket(kind, { linger = LINGER, maxmsgsize = LARGEST_FRAME, sndhwm = MOST_QUEUED,
-      router_handover = kind == "router" or nil, curve_secretkey = connection.curve_secretkey,
-      curve_server = connection.curve_secretkey and true })
+    if kind == "router" then socket:set("router_handover", true) end
+    if connection.curve_secretkey then
+      socket:set("curve_server", true)
+      socket:set("curve_secretkey", connection.curve_secretkey)
+    end
     local endpoint = form:format(connection.ip:gsub("^localhost$", "127.0.0.1"), connection[name .. "_port"])
     local bound, problem = socket:bind(endpoint)
     if not bound then error(("cannot listen on %s: %s"):format(endpoint, problem), 0) end

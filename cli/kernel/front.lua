@@ -108,7 +108,7 @@ function Front:ask(job)
     self.is_busy = not answer
     if answer then return answer end
   end
-  return error("the kernel has ended, and its variables are lost", 0)
+  error("the kernel has ended, and its variables are lost", 0)
 end
 
 ---@param problem string

@@ -20,7 +20,7 @@ local function describe(lab, task)
     and not secrets.is_published(secrets.folder(lab, task.job_id)) then
     task.state = "STARTING"
   end
-  task.command = task.command and json.decode(task.command, "the command")
+  task.command = task.command and json.decode(task.command --[[@as string]], "the command")
   task.seconds = task.started and math.max(0, (task.ended or system.now()) - task.started)
   task.killed, task.wish = task.wish and true, nil
   return task

@@ -21,7 +21,7 @@ end
 ---@param options table
 local function open(client, options)
   local connection, task = tasks.connect(client, "notebook", options.id)
-  local is_here = connection.host == system.host_name() and not os.getenv("SSH_CONNECTION")
+  local is_here = connection.host == system.host_name() and (os.getenv("SSH_CONNECTION") or "") == ""
   if not is_here then
     tasks.say("It listens on the loopback of %s. On the machine with your browser, keep this running:",
       connection.host)

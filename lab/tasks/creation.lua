@@ -81,7 +81,7 @@ return function(lab, user, parameters)
     (parameters.config_name or ""):sub(1, 1000):gsub("^$", "config.yaml"), parameters.overrides)
   local command, has_ranks = choose_command(parameters, config)
   local pool, obstacle = pools.choose(lab, config, config.resources.slots)
-  obstacle = obstacle or pool == "local" and local_obstacle(parameters, config)
+  if pool == "local" then obstacle = obstacle or local_obstacle(parameters, config) end
   if obstacle then refuse(400, "%s", obstacle) end
   code.check_files(files)
   -- In a container, work_dir is a path of the container's.

@@ -9,7 +9,7 @@ local system = require("lab.system")
 local shell = {}
 
 local PATIENCE, LOOK_INTERVAL = 60, 0.5
-local EARLY = 10 -- seconds within which a failure is one to start
+local EARLY = 30 -- seconds within which a failure is one to start
 
 --- Why no shell can run with the programs of `path`, if so.
 ---@param path string? by default $PATH

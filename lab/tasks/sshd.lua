@@ -58,7 +58,7 @@ end
 ---@return string public
 local function make_key(path)
   local ok, output = system.run({ "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "dlrun", "-f", path }, PATIENCE)
-  if not ok then error("ssh-keygen failed: " .. output, 0) end
+  if not ok then error("ssh-keygen failed: " .. output:gsub("%s+$", ""), 0) end
   return assert(disk.read(path .. ".pub")):match("^%S+ %S+")
 end
 

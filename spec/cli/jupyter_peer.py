@@ -6,6 +6,7 @@ import os
 import queue
 import random
 import signal
+import subprocess
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -44,9 +45,9 @@ losses[50] / losses[1]
 
 
 class Kernel:
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, env: dict[str, str] | None, **options: Any) -> None:
         self.manager = KernelManager(kernel_name="dlrun", **options)
-        self.manager.start_kernel()
+        self.manager.start_kernel(**({"env": env, "independent": True} if env else {}))
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(PATIENCE)
@@ -88,8 +89,8 @@ class Kernel:
 
 
 @contextmanager
-def own_kernel(**options: Any) -> Iterator[Kernel]:
-    kernel = Kernel(**options)
+def own_kernel(env: dict[str, str] | None = None, **options: Any) -> Iterator[Kernel]:
+    kernel = Kernel(env, **options)
     try:
         yield kernel
     finally:
@@ -262,6 +263,13 @@ def check_ending(_: Kernel) -> None:
         request = kernel.start_endless("print('going') while true do end")
         os.kill(kernel.manager.provisioner.pid, signal.SIGKILL)
         assert "ended" in kernel.reply(request)["evalue"]
+        wait_for(lambda: not processes_of(kernel))
+    # A Jupyter that is killed leaves no kernel behind, not even a busy one.
+    parent = subprocess.Popen(["sleep", "999"])
+    with own_kernel({**os.environ, "JPY_PARENT_PID": str(parent.pid)}) as kernel:
+        kernel.start_endless("print('going') while true do end")
+        parent.kill()
+        parent.wait()
         wait_for(lambda: not processes_of(kernel))
 
 

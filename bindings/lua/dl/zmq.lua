@@ -291,7 +291,7 @@ function zmq.poll(sockets, seconds)
   for index, socket in ipairs(sockets) do
     local item = items[index - 1]
     item.events = POLL_IN
-    if type(socket) == "number" then item.descriptor = socket else item.socket = pointer_of(socket) end
+    if type(socket) == "table" then item.socket = pointer_of(socket) else item.descriptor = socket end
   end
   local count = C.dl_zmq_poll(items, #sockets, math.ceil(1000 * math.max(seconds, 0)))
   check(count >= 0 or ffi.errno() == EINTR, "wait")

@@ -1,3 +1,4 @@
+local disk = require("lab.disk")
 local files = require("spec.support.files")
 local json = require("dl.train.json")
 local support = require("spec.lab.support")
@@ -28,7 +29,7 @@ describe("dlrun notebook", function()
   end
 
   it("serves JupyterLab with the kernel, on loopback and behind a token, whatever the user's settings", function()
-    require("lab.disk").write(fixture.home .. "/.jupyter/jupyter_server_config.json", json.encode({
+    disk.write(fixture.home .. "/.jupyter/jupyter_server_config.json", json.encode({
       ServerApp = { ip = "127.0.0.2", token = "" }, IdentityProvider = { token = "" } }))
     fixture.env.SSH_CONNECTION = "from afar"
     local started = fixture:dlrun("notebook", "start")
@@ -42,7 +43,10 @@ describe("dlrun notebook", function()
     assert.matches("JupyterLab", curl("", "/lab?token=" .. token))
     assert.equal("dlrun", json.decode(curl("-H @header -d {}", "/api/kernels"), "the kernel").name)
     fixture:kill_manager()
+    local browser = support.programs({ ["xdg-open"] = 'cat "$1" >~/page.new && mv ~/page.new ~/page' })
+    fixture.env.SSH_CONNECTION, fixture.env.DISPLAY, fixture.env.PATH = "", "spec", browser .. ":" .. os.getenv("PATH")
     assert.equal(started.stdout, fixture:dlrun("notebook", "open", "1").stdout)
+    assert.matches(token, support.await(function() return disk.read(fixture.home .. "/page") end))
     assert.equal(403, (fixture.base:refusal("GET", "/tasks/1/connection", nil, { name = "bob" })))
     local running = support.await(function()
       return tasks.all_arguments():match("kernel%zrun%z(/tmp/dlrun%-%x+/%Z+)")

@@ -113,6 +113,31 @@ describe("dlrun shell", function()
     assert.matches("Connection refused", fixture:shell(ssh[1] .. " true").stderr)
   end)
 
+  with_ssh("opens through a server for its owner, and for no other user", function()
+    local servers = require("spec.lab.server.support")
+    local server = servers.start(fixture.lab.folder)
+    finally(function()
+      fixture.env.DLR_SERVER = nil
+      server:stop()
+    end)
+    local function log_in(name)
+      servers.sign_up(fixture.lab, name)
+      local result = fixture:shell(('echo %s | "$DLRUN" user login %s --password-stdin'):format(servers.PASSWORD, name))
+      assert.equal(0, result.status, result.stderr)
+    end
+    fixture.env.DLR_SERVER = server.url
+    log_in("ada")
+    disk.write(fixture.home .. "/code/sent.lua", 'print("<" .. 6 * 7 .. ">")')
+    fixture:terminal("shell start --context code dlrun -i sent.lua"):await("<42>")
+    local ssh = fixture:output("shell", "show_ssh_command", "1")
+    assert.equal(fixture.lab:path("tasks/1\n"), fixture:shell(ssh .. " pwd").stdout)
+    log_in("bob")
+    assert.equal("ada", fixture:listed("shell", "list", "--all", "--json")[1].owner)
+    for _, verb in ipairs({ "show_ssh_command", "kill" }) do
+      assert.matches("only ada or an admin", fixture:dlrun("shell", verb, "1").stderr)
+    end
+  end)
+
   with_ssh("takes another port if the first is in use", function()
     local zmq, Keeper = require("dl.zmq"), require("lab.tasks.keeper")
     if zmq.problem() then return pending("needs ZeroMQ") end

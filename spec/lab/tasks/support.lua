@@ -20,7 +20,7 @@ function tasks.open(launcher)
   if launcher then files.write(base.folder .. "/settings.yaml", "device: cpu\n") end
   return setmetatable({ base = base, lab = base.lab, launcher = launcher, home = home,
     env = { DLR_LAB = base.folder, HOME = home, XDG_STATE_HOME = home .. "/the state", SHELL = "/bin/sh",
-      PS1 = "ready: ", DISPLAY = "", WAYLAND_DISPLAY = "" } }, Fixture)
+      PS1 = "ready: ", XDG_CONFIG_HOME = home, DISPLAY = "", WAYLAND_DISPLAY = "" } }, Fixture)
 end
 
 --- A PATH that has only these of this machine's programs.

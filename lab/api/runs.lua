@@ -199,7 +199,7 @@ end
 ---@return string
 local function as_lab_folder(lab, id)
   local parent, name = find(lab, id).folder:match("^(.*)/([^/]*)$")
-  return { folder = parent, path = lab.path } --[[@as lab.Lab]], name
+  return setmetatable({ folder = parent }, { __index = lab }), name
 end
 
 ---@param lab lab.Lab

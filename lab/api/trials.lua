@@ -7,7 +7,9 @@ local json = require("dl.train.json")
 local refuse = require("lab.refuse")
 local views = require("lab.api.views")
 
-local COMPARED_POINTS, MOST_COMPARED = 16000, 10000 -- of all curves in a comparison; its trials
+local COMPARED_POINTS, MOST_COMPARED = 10000, 10000 -- of all curves in a comparison; its trials
+local NOT_BRIEF = { "experiment_id", "number", "seed", "batches", "best_length", "best_checkpoint_id", "job_id",
+  "created", "started" }
 local NAN = 0 / 0
 
 ---@param lab lab.Lab
@@ -64,6 +66,7 @@ local function compare(lab, _, parameters)
   local points = math.max(2, math.min(wanted, math.floor(COMPARED_POINTS / #list)))
   for _, trial in ipairs(list) do
     trial.series = curves.read(database, trial.id, { name = metric, most = points })
+    for _, field in ipairs(parameters.brief and NOT_BRIEF or {}) do trial[field] = nil end
     for name in pairs(trial.hyperparameters) do names[name] = true end
     for _, row in ipairs(database:rows("SELECT DISTINCT name FROM curves WHERE trial_id = ?", trial.id)) do
       metric_names[row.name] = true
@@ -110,7 +113,7 @@ return {
   { "GET", "/trials/:id/curves", takes = { since = "string", metric = "string", points = "integer" },
     run = read_curves },
   { "GET", "/comparison", run = compare,
-    takes = { experiment = "integer", trials = "integers", metric = "string", points = "integer" } },
+    takes = { experiment = "integer", trials = "integers", metric = "string", points = "integer", brief = "boolean" } },
   { "GET", "/trials/:id/files", is_unlocked = true,
     run = function(lab, _, parameters) return { files = access.files(lab, out_folder(lab, parameters.id)) } end },
   { "GET", "/trials/:id/files/*path", gives_file = true, takes = access.PICTURE_PARAMETERS,

@@ -45,21 +45,16 @@ async function route(cause) {
     entry.setAttribute("aria-current", entry.getAttribute("href") === section ? "page" : "false");
   }
   main.setAttribute("aria-busy", "true");
-  const page = new Page(pattern?.exec(path)?.slice(1) ?? [], signal);
-  // The server works on the slowest answer of all while the view's modules load.
-  if (/^\/experiments\/\d+$/.test(path)) {
-    page.getEarly("/comparison", { experiment: page.parts[0], metric: page.query.get("metric") ?? undefined });
-  }
   try {
     const [view, answer] = await Promise.allSettled([load?.(), user ? { user } : call("GET", "/whoami")]);
     if (answer.status === "rejected") throw answer.reason;
     // After a login has ended modules are not served, and the browser does not say why.
     if (view.status === "rejected") throw await call("GET", "/whoami").then(() => view.reason);
-    user = page.user = /** @type {User} */ (answer.value.user);
+    user = /** @type {User} */ (answer.value.user);
     byId("user").textContent = user.name;
     if (!view.value) throw new Refusal(404, `there is no page ${path}`);
     signal.throwIfAborted();
-    await view.value.show(page);
+    await view.value.show(new Page(user, pattern?.exec(path)?.slice(1) ?? [], signal));
   } catch (error) {
     if (!signal.aborted) showFailure(error);
   }

@@ -43,8 +43,9 @@ function valuesOf(all, axis, onlyPositive) {
 /** The range of an axis. @param {Drawing} drawing @param {"x" | "y"} axis @param {boolean} isLog */
 function range({ lines, faint = [], fitsFaint }, axis, isLog) {
   const named = lines.filter((line) => line.color !== undefined).map((line) => line.series);
-  const behind = valuesOf(fitsFaint ? faint : [], axis, isLog);
-  const values = valuesOf(named, axis, isLog).concat(axis === "y" && behind.length > 0 ? usualRange(behind) : behind);
+  const behind = fitsFaint ? faint : [];
+  const ends = axis === "x" ? behind.flatMap(({ x }) => [x[0], x[x.length - 1]]) : valuesOf(behind, axis, isLog);
+  const values = valuesOf(named, axis, isLog).concat(axis === "y" && ends.length > 0 ? usualRange(ends) : ends);
   if (values.length === 0) return [1, 1];
   return [values.reduce((low, value) => Math.min(low, value)), values.reduce((high, value) => Math.max(high, value))];
 }
@@ -54,6 +55,18 @@ function padded([low, high], isLog) {
   if (isLog) return [low / Math.max(1.01, (high / low) ** 0.04), high * Math.max(1.01, (high / low) ** 0.04)];
   const margin = 0.04 * (high - low || Math.abs(high) || 1);
   return [low - margin, high + margin];
+}
+
+/**
+ * As the scale's own getPixelForValue, but quick enough for all faint points.
+ * @param {ChartScale} scale
+ * @param {boolean} isLog
+ */
+function pixelMap(scale, isLog) {
+  const [low, high] = isLog ? [Math.log(scale.min), Math.log(scale.max)] : [scale.min, scale.max];
+  const start = scale.getPixelForValue(scale.min);
+  const slope = (scale.getPixelForValue(scale.max) - start) / (high - low);
+  return (/** @type {number} */ value) => start + slope * ((isLog ? Math.log(value) : value) - low);
 }
 
 export class CurveChart {
@@ -121,9 +134,11 @@ export class CurveChart {
     this.#canvas.style.visibility = isEmpty ? "hidden" : "";
     patch(
       this.#message,
-      hasLibrary ? isEmpty && "No points yet." : "This dlrun was built without Chart.js (Debian: libjs-chart.js).",
+      hasLibrary
+        ? isEmpty && drawing.counter && "No points yet."
+        : "This dlrun was built without Chart.js (Debian: libjs-chart.js).",
     );
-    if (!hasLibrary || isEmpty) return;
+    if (!hasLibrary) return;
 
     const [low, high] = range(drawing, "y", false);
     this.#isLog = this.#wantsLog ?? spansDecades(low, high);
@@ -211,7 +226,8 @@ export class CurveChart {
 
   /** A thousand datasets would take Chart.js most of a second, so faint curves go straight onto its canvas.
    * @param {Chart} chart */
-  #drawBehind({ ctx, chartArea: area, scales: { x, y } }) {
+  #drawBehind({ ctx, chartArea: area, scales }) {
+    const [x, y] = [pixelMap(scales.x, false), pixelMap(scales.y, this.#isLog)];
     const { faint = [], marks = [] } = this.#drawing;
     ctx.save();
     ctx.beginPath();
@@ -223,11 +239,11 @@ export class CurveChart {
     for (const series of faint) {
       ctx.beginPath();
       series.y.forEach((value, index) => {
-        if (this.#holds(value)) ctx.lineTo(x.getPixelForValue(series.x[index]), y.getPixelForValue(value));
+        if (this.#holds(value)) ctx.lineTo(x(series.x[index]), y(value));
       });
       if (series.x.length === 1 && this.#holds(series.y[0])) {
         ctx.beginPath();
-        ctx.arc(x.getPixelForValue(series.x[0]), y.getPixelForValue(series.y[0]), 2, 0, 2 * Math.PI);
+        ctx.arc(x(series.x[0]), y(series.y[0]), 2, 0, 2 * Math.PI);
         ctx.fill();
       }
       ctx.stroke();
@@ -237,8 +253,8 @@ export class CurveChart {
     ctx.setLineDash([2, 4]);
     ctx.beginPath();
     for (const mark of marks) {
-      ctx.moveTo(Math.round(x.getPixelForValue(mark)) + 0.5, area.top);
-      ctx.lineTo(Math.round(x.getPixelForValue(mark)) + 0.5, area.bottom);
+      ctx.moveTo(Math.round(x(mark)) + 0.5, area.top);
+      ctx.lineTo(Math.round(x(mark)) + 0.5, area.bottom);
     }
     ctx.stroke();
     ctx.restore();
@@ -247,14 +263,14 @@ export class CurveChart {
   /** The curve with the point nearest to the pointer, if one is within reach. @param {MouseEvent} event */
   #nearest({ offsetX, offsetY }) {
     if (!this.#chart) return undefined;
-    const { x, y } = this.#chart.scales;
+    const [x, y] = [pixelMap(this.#chart.scales.x, false), pixelMap(this.#chart.scales.y, this.#isLog)];
     let least = POINTER_REACH;
     /** @type {Series | undefined} */
     let found;
     for (const series of [...this.#drawing.lines.map((line) => line.series), ...(this.#drawing.faint ?? [])]) {
       series.y.forEach((value, index) => {
         if (!this.#holds(value)) return;
-        const distance = Math.hypot(x.getPixelForValue(series.x[index]) - offsetX, y.getPixelForValue(value) - offsetY);
+        const distance = Math.hypot(x(series.x[index]) - offsetX, y(value) - offsetY);
         if (distance < least) [least, found] = [distance, series];
       });
     }

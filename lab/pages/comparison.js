@@ -85,6 +85,7 @@ export class Comparison {
     this.#page = page;
     this.#onChoice = onChoice;
     this.#ticked = new Set(page.query.get("ticked")?.split(","));
+    this.#clear.hidden = true;
     this.#metricMenu = createMenu(page, "metric", "Metric of the curves", () => page.refresh());
     const ownerOf = (/** @type {Series | undefined} */ series) =>
       series && this.#ranked.find((entry) => entry.series.includes(series));
@@ -114,6 +115,11 @@ export class Comparison {
   /** The entries that have a colour. */
   chosen() {
     return this.#ranked.filter((entry) => this.#colors.has(entry.id));
+  }
+
+  /** Starts Chart.js, which takes a while, before there is anything to show. The element must be in the document. */
+  prepare() {
+    if (!this.#contents) this.#chart.draw({ title: "", counter: "", lines: [] });
   }
 
   /** The element must be in the document. @param {Contents<Source>} contents */

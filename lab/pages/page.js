@@ -18,13 +18,9 @@ export class Page {
   /** @type {Map<unknown, string>} why a poll failed the last time */
   #failures = new Map();
 
-  /** @type {Map<string, Promise<any>>} */
-  #early = new Map();
-  /** @type {User} the router fills it in before a view is shown */
-  user = { name: "", admin: false };
-
-  /** @param {string[]} parts what the route's pattern has captured @param {AbortSignal} signal */
-  constructor(parts, signal) {
+  /** @param {User} user @param {string[]} parts what the route's pattern has captured @param {AbortSignal} signal */
+  constructor(user, parts, signal) {
+    this.user = user;
     this.parts = parts;
     this.signal = signal;
     this.query = new URLSearchParams(location.search);
@@ -33,17 +29,7 @@ export class Page {
 
   /** @param {string} path @param {Record<string, unknown>} [parameters] */
   get(path, parameters) {
-    const key = JSON.stringify([path, parameters]);
-    const early = this.#early.get(key);
-    this.#early.delete(key);
-    return early ?? call("GET", path, parameters, this.signal);
-  }
-
-  /** Starts a request that the view will make. @param {string} path @param {Record<string, unknown>} [parameters] */
-  getEarly(path, parameters) {
-    const answer = this.get(path, parameters);
-    answer.catch(() => undefined); // the view hears of it
-    this.#early.set(JSON.stringify([path, parameters]), answer);
+    return call("GET", path, parameters, this.signal);
   }
 
   /** Puts the view in the place of the one before it, unless it is there. @param {string} title @param {Node} root */

@@ -78,11 +78,17 @@ export async function show(page) {
   const { path, create } = TABS.find((tab) => tab.path === `/${tabName}`) ?? TABS[0];
   const [top, tab] = [h("div", "stack"), create(page, id)];
   const root = h("div", "stack", top, tab.element);
-  let hadEnded = true;
-  await page.watch(async () => {
-    const [experiment, data] = await Promise.all([page.get(`/experiments/${id}`), tab.fetch()]);
+  const showSummary = async () => {
+    /** @type {WholeExperiment} */
+    const experiment = await page.get(`/experiments/${id}`);
     patch(top, summary(page, experiment, path));
     page.mount(experiment.name, root);
+    tab.prepare?.();
+    return experiment;
+  };
+  let hadEnded = true;
+  await page.watch(async () => {
+    const [experiment, data] = await Promise.all([showSummary(), tab.fetch()]);
     tab.show(experiment, data);
     // The two answers may be from either side of the end, so one more round follows it.
     const isOver = hadEnded && experiment.ended;

@@ -2,6 +2,7 @@
 import { call } from "../api.js";
 import { Comparison } from "../comparison.js";
 import { button, h, link, patch } from "../dom.js";
+import { getComparison } from "../early.js";
 import { checkpointColumns } from "../files.js";
 import { count, duration, metric } from "../format.js";
 import { badge, card, killTrialButton, meter } from "../parts.js";
@@ -12,13 +13,14 @@ import { Table } from "../table.js";
  * @typedef {object} Tab
  * @property {HTMLElement} element
  * @property {() => Promise<unknown> | undefined} fetch
+ * @property {() => void} [prepare] uses the time until its data come
  * @property {(experiment: WholeExperiment, fetched: any) => void} show
  */
 /** @typedef {import("../table.js").Column<import("../comparison.js").Entry<Trial>>} TrialColumn */
 
 const COUNTER_OF_UNIT = new Map(Object.entries({ epochs: "epoch", batches: "step", rounds: "round" }));
 const MOST_CHIPS = 40;
-const MOST_DETAILED = 80; // trials in a comparison that gives each its 200 points
+const MOST_DETAILED = 50; // trials in a comparison that gives each its 200 points
 
 /** What the lengths of rungs count. @param {WholeExperiment} experiment */
 const unitOf = ({ config: { searcher } }) => searcher.max_length?.unit ?? searcher.time_metric ?? "";
@@ -85,7 +87,8 @@ export function trialsTab(page, id) {
   });
   return {
     element: comparison.element,
-    fetch: () => page.get("/comparison", { experiment: id, metric: page.query.get("metric") ?? undefined }),
+    fetch: () => getComparison(page, id),
+    prepare: () => comparison.prepare(),
     /** @param {{trials: Trial[], metric: string, metrics: string[]}} compared */
     show(experiment, compared) {
       const { counter = "length", brackets } = experiment;

@@ -85,7 +85,7 @@ export async function show(page) {
       smallerIsBetter: !HIGHER_IS_BETTER.test(result),
       metric: shown,
       metrics,
-      counter: [...new Set(followed.flatMap((feed) => feed.counter ?? []))].join(" or "),
+      counter: [...new Set(followed.flatMap((feed) => feed.counter ?? []))].join(" or ") || "length",
       ...columnsFor(result),
     });
   }

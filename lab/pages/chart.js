@@ -28,7 +28,8 @@ const POINTER_REACH = 12; // pixels
 /** Whether Chart.js could be loaded. */
 const hasLibrary = await new Promise((resolve) => {
   const onload = () => resolve(true);
-  document.head.append(h("script", { src: "/static/chart.min.js", onload, onerror: () => resolve(false) }));
+  const src = new URL("chart.min.js", import.meta.url).href;
+  document.head.append(h("script", { src, onload, onerror: () => resolve(false) }));
 });
 
 /** @param {Series[]} all @param {"x" | "y"} axis @param {boolean} onlyPositive */

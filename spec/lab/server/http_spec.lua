@@ -191,7 +191,7 @@ support.describe("dlrun server", function()
     refused(405, "only be read", server:curl("/", { method = "POST" }))
     for path, name in pairs({ ["/login"] = "login.html", ["/trials/1"] = "index.html" }) do
       local reply = server:curl(path, { headers = { name == "index.html" and cookie_of(ada) or nil } })
-      assert.equal(disk.read("lab/pages/" .. name), reply.body)
+      assert.equal(disk.read("lab/pages/" .. name), (reply.body:gsub("/static/%x+/", "/static/")))
       assert.matches("^default%-src 'none'; script%-src 'self';.*frame%-ancestors 'none'",
         reply.headers["content-security-policy"])
       assert.not_matches("unsafe", reply.headers["content-security-policy"])
@@ -201,6 +201,10 @@ support.describe("dlrun server", function()
     local again = server:curl("/static/chart.min.js",
       { token = ada, headers = { "If-None-Match: " .. chart.headers.etag } })
     assert.same({ 304, "" }, { again.status, again.body })
+    local lasting = server:curl("/", { token = ada }).body:match("/static/%x+/app%.js")
+    assert.matches("immutable", server:curl(lasting, { token = ada }).headers["cache-control"])
+    assert.matches("no%-cache", server:curl("/static/ffffffff/app.js", { token = ada }).headers["cache-control"])
+    refused(401, "sign in", server:curl(lasting))
   end)
 
   it("answers damaged requests without a failure of its own", function()

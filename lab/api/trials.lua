@@ -8,6 +8,7 @@ local refuse = require("lab.refuse")
 local views = require("lab.api.views")
 
 local COMPARED_POINTS, MOST_COMPARED = 10000, 10000 -- of all curves in a comparison; its trials
+local BRIEF_DIGITS = 7
 local NOT_BRIEF = { "experiment_id", "number", "seed", "batches", "best_length", "best_checkpoint_id", "job_id",
   "created", "started" }
 local NAN = 0 / 0
@@ -45,6 +46,18 @@ local function read_curves(lab, _, parameters)
       after_line = goes_on and tonumber(line) or 0, most = access.curve_points(parameters.points) }) }
 end
 
+--- Leaves a trial what a page shows of it, since writing the JSON takes most of a large comparison's time.
+---@param trial table
+local function abridge(trial)
+  for _, field in ipairs(NOT_BRIEF) do trial[field] = nil end
+  for _, series in ipairs(trial.series) do
+    for index, value in ipairs(series.y) do
+      local scale = 10 ^ (BRIEF_DIGITS - 1 - math.floor(math.log10(math.abs(value))))
+      if scale >= 1 and scale <= 1e22 then series.y[index] = math.floor(value * scale + 0.5) / scale end
+    end
+  end
+end
+
 ---@param lab lab.Lab
 ---@param _ lab.User
 ---@param parameters table
@@ -66,7 +79,7 @@ local function compare(lab, _, parameters)
   local points = math.max(2, math.min(wanted, math.floor(COMPARED_POINTS / #list)))
   for _, trial in ipairs(list) do
     trial.series = curves.read(database, trial.id, { name = metric, most = points })
-    for _, field in ipairs(parameters.brief and NOT_BRIEF or {}) do trial[field] = nil end
+    if parameters.brief then abridge(trial) end
     for name in pairs(trial.hyperparameters) do names[name] = true end
     for _, row in ipairs(database:rows("SELECT DISTINCT name FROM curves WHERE trial_id = ?", trial.id)) do
       metric_names[row.name] = true

@@ -256,9 +256,9 @@ export class ParallelPlot {
       const { left, width, bottom, height } = axis.track.getBoundingClientRect();
       return { axis, x: left + width / 2 - box.left, foot: bottom - box.top, height };
     });
-    /** @param {number} index @param {string} color @param {number} width @param {number} alpha */
-    const stroke = (index, color, width, alpha) => {
-      Object.assign(context, { strokeStyle: color, lineWidth: width, globalAlpha: Math.min(1, alpha) });
+    /** @param {number} index @param {number} alpha */
+    const stroke = (index, alpha) => {
+      context.globalAlpha = Math.min(1, alpha);
       context.beginPath();
       let isBroken = true;
       for (const { axis, x, foot, height } of places) {
@@ -271,16 +271,20 @@ export class ParallelPlot {
     };
     const colors = theme();
     const indices = Array.from({ length: this.#count }, (_, index) => index);
-    const passing = indices.filter((index) => this.passes(index));
+    const passing = new Set(indices.filter((index) => this.passes(index)));
     const strength = (/** @type {number} */ lines) => devicePixelRatio * Math.min(0.7, 4 / Math.sqrt(lines));
+    context.strokeStyle = colors.muted;
+    context.lineWidth = 1 / devicePixelRatio;
     for (const index of indices) {
-      const alpha = this.passes(index)
-        ? strength(passing.length) * (1 - (0.7 * index) / this.#count)
+      const alpha = passing.has(index)
+        ? strength(passing.size) * (1 - (0.7 * index) / this.#count)
         : strength(this.#count) * 0.15;
-      stroke(index, colors.muted, 1 / devicePixelRatio, alpha);
+      stroke(index, alpha);
     }
     for (const { index, color, isBold } of this.#highlights.toReversed()) {
-      stroke(index, color === undefined ? colors.text : colors.series[color % COLORS], isBold ? 3 : 1.6, 1);
+      context.strokeStyle = color === undefined ? colors.text : colors.series[color % COLORS];
+      context.lineWidth = isBold ? 3 : 1.6;
+      stroke(index, 1);
     }
   }
 }

@@ -78,6 +78,22 @@ function curves.thin(series, numbers, first, count, most)
   keep(count - 1)
 end
 
+local SHORT = Doubles(3 * PIECE)
+
+--- The numbers of a curve's pieces. Those of a single piece last until the next call.
+---@param pieces string[]
+---@return any numbers
+---@return integer points
+local function joined(pieces)
+  local numbers, filled = pieces[2] and Doubles(3 * PIECE * #pieces) or SHORT, 0
+  for _, piece in ipairs(pieces) do
+    local size = math.min(#piece, PIECE * POINT_BYTES)
+    ffi.copy(numbers + filled / 8, piece, size)
+    filled = filled + size
+  end
+  return numbers, filled / POINT_BYTES
+end
+
 --- A trial's curves, sorted by name and part.
 ---@param database lab.Database
 ---@param trial_id integer
@@ -91,12 +107,11 @@ function curves.read(database, trial_id, options)
     pieces[#pieces + 1] = row.points
     local following = rows[index + 1]
     if not following or following.name ~= row.name or following.part ~= row.part then
-      local bytes = #pieces == 1 and pieces[1] or table.concat(pieces)
-      local numbers, first = Doubles(#bytes / 8), 0
-      ffi.copy(numbers, bytes, #bytes)
+      local numbers, count = joined(pieces)
+      local first = 0
       while numbers[3 * first] <= after do first = first + 1 end
       all[#all + 1], pieces = { name = row.name, part = row.part ~= "" and row.part or nil, x = {}, y = {} }, {}
-      curves.thin(all[#all], numbers, first, #bytes / POINT_BYTES, options.most or math.huge)
+      curves.thin(all[#all], numbers, first, count, options.most or math.huge)
     end
   end
   return all

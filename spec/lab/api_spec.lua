@@ -40,6 +40,16 @@ describe("the API", function()
     assert.equal("mine", fixture:call("PATCH", path, { name = "mine" }).name)
   end)
 
+  it("abridges a comparison for the pages", function()
+    local whole = fixture:call("GET", "/comparison", { trials = "1" }).trials[1]
+    local brief = fixture:call("GET", "/comparison", { trials = "1", brief = true }).trials[1]
+    assert.same({ whole.best_value, whole.series[1].x }, { brief.best_value, brief.series[1].x })
+    assert.is_nil(brief.seed)
+    for index, value in ipairs(whole.series[1].y) do
+      assert.equal(tonumber(("%.7g"):format(value)), brief.series[1].y[index])
+    end
+  end)
+
   it("archives and deletes", function()
     fixture:call("PATCH", path, { archived = true, labels = "a,b" })
     assert.same({}, fixture:call("GET", "/experiments").experiments)

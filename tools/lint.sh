@@ -46,7 +46,8 @@ lint_tidy() {
 
 lint_shell() {
   sources -name '*.sh' -o -name '*.sbatch' |
-    xargs -0 shellcheck --external-sources run check .ci/run bench/{run,footprint,gpu-check,lab} packaging/{build,bundle,audit}
+    xargs -0 shellcheck --external-sources run check .ci/run bench/{run,footprint,gpu-check,lab} packaging/{build,bundle,audit} \
+      spec/install/serve_lab
 }
 
 lint_python() { "$1/ruff" check --no-cache --quiet . && "$1/ruff" format --no-cache --check --quiet .; }

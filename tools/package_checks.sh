@@ -9,7 +9,7 @@ short_training=(--fold 0 --epochs 1 --maps none)
 
 install_package_tools() {
   local pair packages=()
-  for pair in debootstrap:debootstrap luarocks:luarocks luajit:luajit git:git ip:iproute2; do
+  for pair in debootstrap:debootstrap luarocks:luarocks luajit:luajit git:git pkg-config:pkg-config ip:iproute2 curl:curl; do
     PATH=$PATH:/usr/sbin have "${pair%:*}" || packages+=("${pair#*:}")
   done
   if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
@@ -24,12 +24,21 @@ within() {
   unshare --mount sh -c 'mount -t proc proc "$1/proc" && mount --rbind /dev "$1/dev" && exec chroot "$@"' sh "$@"
 }
 
-# as_guest SYSTEM COMMAND...: the same as an ordinary user, with no settings and no network but loopback.
-as_guest() {
+# beside SYSTEM COMMAND...: a command of this system, with no network but loopback, while SYSTEM is ready for `guest`.
+beside() {
   # shellcheck disable=SC2016
   unshare --mount --net sh -c 'ip link set lo up && mount -t proc proc "$1/proc" && mount --rbind /dev "$1/dev" &&
-    exec env -i HOME=/tmp PATH=/usr/sbin:/usr/bin timeout 600 chroot --userspec=1000:1000 "$@"' sh "$@"
+    shift && exec "$@"' sh "$@"
 }
+
+# With a SYSTEM and a COMMAND, this runs the command there as an ordinary user with no settings.
+guest=(env -i HOME=/tmp PATH=/usr/sbin:/usr/bin timeout 600 chroot --userspec=1000:1000)
+
+# as_guest SYSTEM COMMAND...
+as_guest() { beside "$1" "${guest[@]}" "$@"; }
+
+# serves_the_lab SYSTEM PREFIX
+serves_the_lab() { beside "$1" spec/install/serve_lab "${guest[@]}" "$1" "$2/bin/dlrun"; }
 
 # train_as_guest SYSTEM PREFIX RANKS
 train_as_guest() {
@@ -58,6 +67,13 @@ tarball_parts_load() {
     for _, path in ipairs(arg) do require("ffi").load(path) end' "${libraries[@]#"$1"}"
 }
 
+# Linked here, by a compiler for that glibc, and run there.
+hosts_lua() {
+  prefix=$1/opt/dlrun link_by_pkg_config "$cache"/tarball/bin/*-conda-linux-gnu-gcc "$1/tmp/host" examples/host_lua.c dlrun-lua &&
+    "$cache/tarball/bin/patchelf" --set-rpath /opt/dlrun/lib "$1/tmp/host" &&
+    as_guest "$1" /tmp/host /opt/dlrun/share/dlrun/examples/host_lua.lua | grep '^at 0.5: 0\.2'
+}
+
 # Here, where the system has a PMIx of its own.
 prefers_site_pmix() {
   local report
@@ -72,6 +88,8 @@ check_tarball() {
   step "packages: tarball on glibc 2.17, one rank" train_as_guest "$system" /opt/dlrun 1
   step "packages: tarball on glibc 2.17, two ranks" train_as_guest "$system" /opt/dlrun 2
   step "packages: tarball's libraries load" tarball_parts_load "$system"
+  step "packages: tarball serves the lab" serves_the_lab "$system" /opt/dlrun
+  step "packages: tarball's Lua in a C host" hosts_lua "$system"
   step "packages: tarball takes the site's PMIx first" prefers_site_pmix "$system"
 }
 
@@ -99,6 +117,7 @@ check_deb() {
   local system=$scratch/debian
   step "packages: build the .deb, and install it" install_deb "$system" || return 0
   step "packages: .deb, one rank" train_as_guest "$system" /usr 1
+  step "packages: .deb serves the lab" serves_the_lab "$system" /usr
   step "packages: .deb, --check-build" as_guest "$system" dlrun --check-build
 }
 

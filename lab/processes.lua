@@ -12,7 +12,6 @@ ffi.cdef([[
   int lab_getppid(void) __asm__("getppid");
   int lab_prctl(int option, unsigned long value) __asm__("prctl");
   void *lab_set_handler(int signal, void *handler) __asm__("signal");
-  int lab_sigaddset(void *signals, int signal) __asm__("sigaddset");
   int lab_sigprocmask(int how, const void *signals, void *before) __asm__("sigprocmask");
   int lab_sigtimedwait(const void *signals, void *details, const lab_time *time) __asm__("sigtimedwait");
 ]])

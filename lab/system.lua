@@ -27,7 +27,7 @@ ffi.cdef([[
   int lab_attributes_init(void *attributes) __asm__("posix_spawnattr_init");
   int lab_attributes_flags(void *attributes, short flags) __asm__("posix_spawnattr_setflags");
   int lab_attributes_defaults(void *attributes, const void *signals) __asm__("posix_spawnattr_setsigdefault");
-  int lab_sigfillset(void *signals) __asm__("sigfillset");
+  int lab_sigaddset(void *signals, int signal) __asm__("sigaddset");
   int lab_spawn(int *pid, const char *program, const void *actions, const void *attributes, const char **words,
     const char **environment) __asm__("posix_spawnp");
 ]])
@@ -35,6 +35,8 @@ ffi.cdef([[
 local C = ffi.C ---@type any
 local APPEND_OR_CREATE, READABLE, NO_HANG, EINTR = 0x441, tonumber("666", 8), 1, 4
 local OWN_GROUP_AND_SIGNALS = 0x0e -- POSIX_SPAWN_SETPGROUP, _SETSIGMASK and _SETSIGDEF
+-- SIGKILL, SIGSTOP and the C library's own cannot be reset, and glibc 2.17 ends a child that is told to.
+local LAST_SIGNAL, FIXED_SIGNALS = 64, { [9] = true, [19] = true, [32] = true, [33] = true }
 
 local system = { SIGKILL = 9, MASK_BYTES = 1024 }
 
@@ -164,7 +166,9 @@ local function spawn(words, output, environment)
     if tonumber(name) > 2 then C.lab_actions_close(actions, tonumber(name)) end
   end
   C.lab_attributes_init(attributes)
-  C.lab_sigfillset(signals)
+  for signal = 1, LAST_SIGNAL do
+    if not FIXED_SIGNALS[signal] then C.lab_sigaddset(signals, signal) end
+  end
   C.lab_attributes_defaults(attributes, signals)
   C.lab_attributes_flags(attributes, OWN_GROUP_AND_SIGNALS)
   environment = environment or system.own_environment()

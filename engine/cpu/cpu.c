@@ -29,14 +29,14 @@ static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_
 #endif
 
 #ifdef DLR_X86_PATHS
-/* These two leave pixels of few channels to narrower vectors. */
+/* Three of its tables leave pixels of few channels to narrower vectors. */
 #ifdef DLR_EMULATE_AVX512
-#define NARROWER(name) LIST(name, portable)
+#define NARROWER LIST(pooled, portable) LIST(pooling, portable) LIST(products, portable)
 #else
-#define NARROWER(name) LIST(name, avx2)
+#define NARROWER LIST(pooled, avx2) LIST(pooling, avx2) LIST(products, avx2)
 #endif
 PATH_TABLES(DECLARE, avx512)
-static const dlr_routine *const avx512_tables[] = {PATH_TABLES(LIST, avx512) NARROWER(pooled) NARROWER(pooling) NULL};
+static const dlr_routine *const avx512_tables[] = {PATH_TABLES(LIST, avx512) NARROWER NULL};
 
 static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&

@@ -229,10 +229,17 @@ static int products_of(const dlr_instr *instr, dlr_product products[2]) {
     return 1;
 }
 
+/* Half of each vector would be empty; cpu.c lists a narrower routine next. */
+static bool suits_narrower_vectors(const dlr_instr *instr, const dlr_product *product) {
+    return DLR_LANES == 16 && instr->kernel != DLR_KERNEL_MATMUL && product->method == &dlr_tiled_forward &&
+           product->tiling == DLR_TILING_OUTER && product->columns <= 8;
+}
+
 static bool accepts(const dlr_instr *instr) {
     if (!has_float32_values(instr)) return false;
     dlr_product products[2];
     products_of(instr, products);
+    if (suits_narrower_vectors(instr, products)) return false;
     return dlr_tap_count(products) <= MAX_TAPS && (products->method != &dlr_tiled_forward || can_run_forward(products));
 }
 

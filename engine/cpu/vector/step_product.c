@@ -9,27 +9,68 @@ enum {
 
 #define EACH_STRIP DLR_UNROLLED for (int s = 0; s < strips; s++)
 
-/* A packed weight has its strips, and then the list of their steps. */
+/* The last columns, if they would leave most of a strip empty and the sum is long. They are dot products instead. */
+static int64_t spare_columns(const dlr_step_product *product) {
+    int64_t rest = product->columns % DLR_LANES;
+    return rest < product->columns && rest <= DLR_LANES / 4 && product->depth >= 8 * DLR_LANES ? rest : 0;
+}
+
+static int64_t depth_vectors(const dlr_step_product *product) { return dlr_ceil_div(product->depth, DLR_LANES); }
+
+/* A packed weight has its strips, with the spare columns one after another in place of the last; then the strips'
+ * steps; and then the spare columns' steps. */
 static size_t strips_bytes(const dlr_step_product *product) {
     return dlr_padded_bytes(dlr_ceil_div(product->columns, DLR_LANES) * dlr_strip_size(product->depth), sizeof(float));
 }
 
+static int64_t spare_offset(const dlr_step_product *product) {
+    return product->columns / DLR_LANES * dlr_strip_size(product->depth);
+}
+
+static const dlr_offsets *steps_of(const dlr_step_product *product) {
+    return (const dlr_offsets *)((const char *)product->packed + strips_bytes(product));
+}
+
 size_t dlr_step_weight_bytes(const dlr_step_product *product) {
-    return strips_bytes(product) + dlr_padded_bytes(product->depth, sizeof(dlr_offsets));
+    return strips_bytes(product) + dlr_padded_bytes(product->depth + depth_vectors(product), sizeof(dlr_offsets));
 }
 
 void dlr_pack_step_weight(const dlr_step_product *product, const float *weight, bool transposed, void *packed) {
-    int64_t depth = product->depth;
+    int64_t depth = product->depth, whole = product->columns - spare_columns(product);
+    int64_t column_stride = transposed ? depth : 1;
     dlr_offsets *steps = (dlr_offsets *)((char *)packed + strips_bytes(product));
     for (int64_t k = 0; k < depth; k++) steps[k] = (dlr_offsets){transposed ? k : k * product->columns, k * DLR_LANES};
     dlr_pack_strips(&(dlr_packing){.matrix = (float *)weight,
                                    .strips = packed,
-                                   .columns = product->columns,
-                                   .column_stride = transposed ? depth : 1,
+                                   .columns = whole,
+                                   .column_stride = column_stride,
                                    .strip_size = dlr_strip_size(depth),
                                    .items = steps,
                                    .count = depth});
+    float *spare = (float *)packed + spare_offset(product);
+    for (int64_t column = whole; column < product->columns; column++)
+        for (int64_t k = 0; k < depth_vectors(product) * DLR_LANES; k++)
+            *spare++ = k < depth ? weight[steps[k].source + column * column_stride] : 0;
     for (int64_t k = 0; k < depth; k++) steps[k].source = k;
+    for (int64_t v = 0; v < depth_vectors(product); v++) steps[depth + v] = (dlr_offsets){v * DLR_LANES, v * DLR_LANES};
+}
+
+static void multiply_spare(const dlr_step_product *product, int64_t first) {
+    dlr_multiply_block(DLR_TILING_DOT, &(dlr_block){.source = product->source,
+                                                    .strips = (const float *)product->packed + spare_offset(product),
+                                                    .result = product->result + first,
+                                                    .rows = product->rows,
+                                                    .steps = steps_of(product) + product->depth,
+                                                    .row_count = product->row_count,
+                                                    .step_count = depth_vectors(product),
+                                                    .columns = product->columns - first,
+                                                    .strip_size = depth_vectors(product) * DLR_LANES,
+                                                    .accumulate = product->accumulate,
+                                                    .bias = product->bias ? product->bias + first : NULL,
+                                                    .bias_stride = 1,
+                                                    .short_steps = product->depth % DLR_LANES > 0,
+                                                    .short_length = product->depth % DLR_LANES,
+                                                    .column_stride = 1});
 }
 
 /* One row of a small layer by a whole panel. It rounds as the other tiles do, whose lists and set-up would take a
@@ -68,7 +109,7 @@ static void multiply_blocks(const dlr_step_product *product, int64_t first, int6
                        .bias = product->bias ? product->bias + first : NULL,
                        .bias_stride = 1};
     for (int64_t step = 0; step < product->depth; step += most) {
-        block.steps = (const dlr_offsets *)((const char *)product->packed + strips_bytes(product)) + step;
+        block.steps = steps_of(product) + step;
         block.step_count = dlr_min64(most, product->depth - step);
         block.regular_steps = block.step_count / DLR_STEP_RUN * DLR_STEP_RUN;
         dlr_multiply_block(DLR_TILING_OUTER, &block);
@@ -89,10 +130,12 @@ static void multiply_panel(const dlr_step_product *product, int64_t first, int64
 }
 
 void dlr_multiply_step(const dlr_step_product *product, int64_t share, int64_t shares) {
-    int64_t panels = dlr_max64((dlr_ceil_div(product->columns, DLR_LANES) + PANEL / 2) / PANEL, 1);
+    int64_t whole = product->columns - spare_columns(product);
+    int64_t panels = dlr_max64((dlr_ceil_div(whole, DLR_LANES) + PANEL / 2) / PANEL, 1);
     int64_t first = shares > 1 ? panels * share / shares : 0, end = shares > 1 ? panels * (share + 1) / shares : panels;
     for (int64_t i = first; i < end; i++) {
         int64_t panel = product->reversed ? first + end - 1 - i : i, column = panel * PANEL * DLR_LANES;
-        multiply_panel(product, column, panel == panels - 1 ? product->columns : column + PANEL * DLR_LANES);
+        multiply_panel(product, column, panel == panels - 1 ? whole : column + PANEL * DLR_LANES);
     }
+    if (share == shares - 1 && whole < product->columns) multiply_spare(product, whole);
 }

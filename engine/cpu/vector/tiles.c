@@ -286,20 +286,24 @@ DLR_INLINE void multiply_by_rows(dlr_block block, int steps) {
     }
 }
 
-/* The usual case, the input gradient of a layer with few outputs, has loops without tests. */
+/* The usual cases, a layer with few inputs and the input gradient of one with few outputs, have loops without tests. */
 DLR_INLINE void multiply_by_rows_of_kind(const dlr_block *given, int steps) {
     dlr_block block = *given;
-    if (block.bias || block.accumulate || (block.epilogue & ~(unsigned)DLR_THEN_GATE)) {
+    if (block.accumulate || (block.epilogue & ~(block.bias ? 0u : DLR_THEN_GATE))) {
+        multiply_by_rows(block, steps);
+        return;
+    }
+    block.accumulate = false;
+    block.epilogue = DLR_THEN_NOTHING;
+    if (block.bias) {
         multiply_by_rows(block, steps);
         return;
     }
     block.bias = NULL;
-    block.accumulate = false;
-    if (block.epilogue) {
+    if (given->epilogue) {
         block.epilogue = DLR_THEN_GATE;
         multiply_by_rows(block, steps);
     } else {
-        block.epilogue = DLR_THEN_NOTHING;
         multiply_by_rows(block, steps);
     }
 }

@@ -59,8 +59,8 @@ template <typename real> __global__ void retreat(arrays<real> a) {
 size_t product_bytes(const dlr_cuda_job *job, const dlr_recurrence &r) {
     size_t most = 0;
     for (dlr_unknown unknown : {DLR_FIND_SUMS, DLR_FIND_VALUES, DLR_FIND_WEIGHTS}) {
-        for (dlr_affine sizes :
-             {dlr_affine{r.rows, r.inputs}, {unknown == DLR_FIND_WEIGHTS ? r.rows : r.batch, r.units}}) {
+        const dlr_affine products[] = {{r.rows, r.inputs}, {unknown == DLR_FIND_WEIGHTS ? r.rows : r.batch, r.units}};
+        for (dlr_affine sizes : products) {
             dlr_affine_instr room;
             size_t bytes = dlr_cuda_product_workspace(job, dlr_affine_product(&r, unknown, sizes, &room));
             if (bytes > most) most = bytes;

@@ -89,7 +89,7 @@ function Client:run_epochs(job, samples)
   local size, group = experiment.trainer.batch_size, self.optimizer.param_groups[1]
   local rate = schedule.new(experiment, assignment, samples:batch_count(size))
   local seed = random.key(experiment.general.seed, "training", assignment.client, assignment.round)
-  dl.manual_seed(seed)
+  random.seed(seed)
   self.task.model:train()
   self.task.algorithm.begin(job)
   for epoch = 1, assignment.epochs do

@@ -2,6 +2,7 @@
 -- without keeping or sending a generator.
 local dl = require("dl")
 local draws = require("dl.train.draws")
+local native = require("dl.native")
 
 local random = {}
 
@@ -18,14 +19,23 @@ function random.key(seed, purpose, first, second)
   return tonumber(hash:sub(-13), 16) --[[@as integer]]
 end
 
---- Calls `action` with dl's generator seeded by `key`, and then puts the generator back.
+--- Seeds all that a user's model or algorithm may draw from. Dropout stops mixing in the rank, for good, since a client
+--- must get the same masks wherever it trains.
+---@param key integer
+function random.seed(key)
+  dl.manual_seed(key)
+  math.randomseed(key)
+  native.C.dlr_set_dropout_stream(native.ctx, 0)
+end
+
+--- Calls `action` after random.seed(key), and then puts dl's generator back.
 ---@param key integer
 ---@param action function
 ---@param ... any
 ---@return any
 function random.with(key, action, ...)
   local before = draws.get()
-  dl.manual_seed(key)
+  random.seed(key)
   local result = action(...)
   draws.set(before)
   return result

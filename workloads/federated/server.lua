@@ -134,7 +134,8 @@ end
 function Server:assign(is_available)
   local answered, chosen = self.tally.answered, {}
   local draw = random.stream(self.experiment.server.random_seed, "selection", self.totals.draws)
-  for _, group in ipairs(self.task.algorithm.groups(self.experiment)) do
+  local key = random.key(self.experiment.general.seed, "groups", self.round)
+  for _, group in ipairs(random.with(key, self.task.algorithm.groups, self.experiment)) do
     local places = group.count
     for _, taken in ipairs({ self.pending, answered }) do
       for client in pairs(taken) do

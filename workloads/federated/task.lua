@@ -38,7 +38,7 @@ function Task.new(experiment, options)
   if classes < sets.classes then
     errors.raise("parameters.model.num_classes is %d, but the data have %d classes", classes, sets.classes)
   end
-  dl.manual_seed(experiment.general.seed)
+  random.seed(experiment.general.seed)
   local model, source = models.make(experiment.trainer, classes, sets.shape)
   local layout = Layout.new(model)
   return setmetatable({ experiment = experiment, group = ranks.group("Task", options.group), data = sets,

@@ -53,6 +53,7 @@ fixture.VARIED = {
   { ["algorithm.type"] = "fedasync", ["server.adaptive_mixing"] = true },
   { ["algorithm.type"] = "scaffold", ["server.synchronous"] = false },
   { ["algorithm.cross_silo"] = true, ["algorithm.total_silos"] = 2, ["algorithm.local_rounds"] = 2 },
+  { ["algorithm.type"] = "spec/workloads/federated/drawing_algorithm.lua" },
 }
 fixture.PARTIAL = { ["clients.total_clients"] = 7, ["clients.per_round"] = 4, ["data.sampler"] = "noniid",
   ["clients.speed_simulation"] = true, ["server.staleness_bound"] = 2, ["trainer.rounds"] = 4, ["trainer.epochs"] = 1 }

@@ -32,22 +32,36 @@ describe("cifar_fedavg.lua", function()
     assert.is_true(dl.train.json.decode(files.read(out .. "summary.json"), "summary").test_accuracy > 0.9)
   end)
 
-  it("stops on SIGTERM, and resumes to the model of an unbroken run", function()
+  it("stops on SIGTERM with every finished round saved, and resumes to the model of an unbroken run", function()
     local folder, model = files.temporary_folder(), linear_model()
+    -- FedAdam writes to its state in place, and `receive` here does so before the signal is obeyed.
     local algorithm = files.write(folder .. "/signalled.lua", [[
       local ffi = require("ffi")
       ffi.cdef("int raise(int);")
-      return { assign = function(server) if server.round == 2 and os.getenv("SIGNAL") then ffi.C.raise(15) end end }]])
+      local fedadam = require("workloads.federated.algorithms.fedadam")
+      local function reach(place, server) if place .. server.round == os.getenv("SIGNAL") then ffi.C.raise(15) end end
+      return { start = fedadam.start, assign = function(server) reach("assign", server) end,
+        aggregate = function(server) reach("aggregate", server) return fedadam.aggregate(server) end,
+        receive = function(server, report)
+          reach("receive", server)
+          server.state.m:mul_(0.9)
+          server.mean:add(report.delta, report.samples)
+        end }]])
     local function attempt(out, env, ...)
       return process.dlrun({ SCRIPT, "--data", fixture.DATA, "--model", model, "--algorithm", algorithm,
-        "--rounds", "3", "--out", folder .. out, ... }, { env = env })
+        "--rounds", "3", "--out", folder .. "/" .. out, ... }, { env = env })
     end
-    assert.equal(0, attempt("/whole").status)
-    assert.equal(75, attempt("/broken", { SIGNAL = "1" }).status)
-    assert.matches("general.seed was 1 and is now 2", attempt("/broken", nil, "-r", "--seed", "2").stderr)
-    assert.matches("Resuming after round 1", attempt("/broken", nil, "-r").stdout)
-    assert.equal(files.read(folder .. "/whole/model.safetensors"), files.read(folder .. "/broken/model.safetensors"))
-    assert.equal(4, select(2, files.read(folder .. "/broken/results.csv"):gsub("\n", "")))
+    assert.equal(0, attempt("whole").status)
+    for _, case in ipairs({ { "assign2", 1, "0" }, { "aggregate2", 2, "0" }, { "receive3", 2, "3600" } }) do
+      local place, rounds, interval = unpack(case)
+      local out = folder .. "/" .. place
+      assert.equal(75, attempt(place, { SIGNAL = place }, "--checkpoint_interval", interval).status)
+      assert.equal(1 + rounds, select(2, files.read(out .. "/results.csv"):gsub("\n", "")))
+      assert.matches("Resuming after round " .. rounds, attempt(place, nil, "-r").stdout)
+      assert.equal(files.read(folder .. "/whole/model.safetensors"), files.read(out .. "/model.safetensors"))
+      assert.equal(4, select(2, files.read(out .. "/results.csv"):gsub("\n", "")))
+    end
+    assert.matches("general.seed was 1 and is now 2", attempt("whole", nil, "-r", "--seed", "2").stderr)
   end)
 
   it("explains a wrong flag and missing data", function()

@@ -3,6 +3,7 @@ local dl = require("dl")
 local errors = require("dl.errors")
 local flatten = require("workloads.federated.experiment").flatten
 local log = require("workloads.federated.log")
+local ranks = require("dl.train.ranks")
 local signals = require("dl.train.signals")
 local stops = require("dl.train.stops")
 
@@ -19,6 +20,7 @@ local PLOT_INTERVAL = 10 -- seconds
 ---@field private run dl.Run
 ---@field private interval number the least seconds between checkpoints
 ---@field private saved_at number
+---@field private unsaved table? on rank 0, the state after the last round, if that has no checkpoint
 ---@field private plotted_at number?
 local Results = {}
 Results.__index = Results
@@ -38,7 +40,7 @@ function Results.open(task, flags)
   local run = dl.train.open_run({ settings = settings, data_hash = task.data.hash, free = FREE, group = task.group,
     outputs = { TABLE, CLIENT_TABLE, PLOT, PICTURE } })
   return setmetatable({ task = task, run = run, path = run.path, interval = flags.checkpoint_interval or 0,
-    saved_at = dl.time() }, Results)
+    saved_at = -math.huge }, Results)
 end
 
 --- Whether --stop_after ends the run here. A count of batches is that of all clients.
@@ -124,6 +126,36 @@ function Results:write_tables(history)
   if rows[1] then self.run:write_text(CLIENT_TABLE, dl.train.csv.encode({ "round", "client_id", "accuracy" }, rows)) end
 end
 
+---@param value any
+---@param clones boolean? whether tensors are copied too
+---@return any
+local function copied(value, clones)
+  if dl.is_tensor(value) then return clones and value:clone() or value end
+  if type(value) ~= "table" then return value end
+  local copy = {}
+  for key, item in pairs(value) do copy[key] = copied(item, clones) end
+  return copy
+end
+
+--- The objects' states, as the next round will not change them. Only the algorithm's own tensors are ever written to.
+---@param objects table<string, any>
+---@return table
+local function snapshot(objects)
+  local states = {}
+  for name, object in pairs(objects) do states[name] = copied(object:state_dict()) end
+  states.server.state = copied(states.server.state, true)
+  return states
+end
+
+---@private
+---@param state table
+---@param history federated.Record[]
+function Results:write_checkpoint(state, history)
+  self.run:save_checkpoint(state)
+  self.saved_at, self.unsaved = dl.time(), nil
+  self:write_tables(history)
+end
+
 --- Logs the round that has just closed, and writes a checkpoint and the results so far.
 ---@param objects table<string, any> as for `restore`
 function Results:save(objects)
@@ -133,11 +165,12 @@ function Results:save(objects)
     record.train_loss and ("%.4f"):format(record.train_loss) or "unknown",
     record.accuracy and ("%.2f%%"):format(100 * record.accuracy) or "not measured", record.elapsed_time)
   local is_last, must_stop = objects.server:finished(), self:must_stop(objects.server)
-  local has_saved = self.run:lead(function()
-    if not is_last and not must_stop and dl.time() - self.saved_at < self.interval then return false end
-    self.run:save_checkpoint(objects)
-    self.saved_at = dl.time()
-    self:write_tables(history)
+  local has_saved = ranks.lead(self.run.group, function() -- run:lead would obey a signal first, and lose this round
+    if not is_last and not must_stop and dl.time() - self.saved_at < self.interval then
+      self.unsaved = snapshot(objects)
+      return false
+    end
+    self:write_checkpoint(objects, history)
     local is_stale = dl.time() - (self.plotted_at or -math.huge) >= PLOT_INTERVAL
     if must_stop or not is_last and is_stale then self:plot(history) end
     return true
@@ -146,9 +179,14 @@ function Results:save(objects)
   if must_stop then stops.stop(self.run) end
 end
 
---- Once there is a checkpoint, ends the process with status 75 if SIGTERM or SIGUSR1 has come.
+--- Once there is a checkpoint, ends the process with status 75 if SIGTERM or SIGUSR1 has come. Rounds that
+--- --checkpoint_interval passed over are saved first.
 function Results:stop_if_asked()
-  local watch = signals.watcher(self.run.group)
+  local watch = signals.watcher(self.run.group, function()
+    ranks.lead(self.run.group, function()
+      if self.unsaved then self:write_checkpoint(self.unsaved, self.unsaved.server.history) end
+    end)
+  end)
   if watch then watch() end
 end
 

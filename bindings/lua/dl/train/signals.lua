@@ -74,13 +74,19 @@ end
 --- For work of `group` that needs no saving: a function to call between its steps, which stops if a signal is being
 --- delayed. It is nil if none can be.
 ---@param group dl.train.Group
+---@param before_stopping function? all ranks call it, as to bring the checkpoint up to date
 ---@return fun()?
-function signals.watcher(group)
+function signals.watcher(group, before_stopping)
   if not saved or holds > 0 or saved.group ~= group then return nil end
   local vote, path = Vote.new(group, math.huge), saved.path
   return function()
     local signal = vote:step(signals.pending(), false)
-    if signal > 0 then signals.stop(signal, group, path) end
+    if signal == 0 then return end
+    if before_stopping then
+      signals.hold()
+      before_stopping()
+    end
+    signals.stop(signal, group, path)
   end
 end
 

@@ -5,7 +5,7 @@ local json = require("dl.train.json")
 
 ffi.cdef([[
   typedef struct {
-    uint32_t words[12]; int64_t size, unused[4], seconds, nanoseconds, rest[8];
+    uint64_t device, inode; uint32_t words[8]; int64_t size, unused[4], seconds, nanoseconds, rest[8];
   } lab_file_status;
   typedef struct { uint64_t inode, offset; uint16_t length; uint8_t type; char name[256]; } lab_folder_entry;
   long lab_status_call(long number, long at, const char *path, lab_file_status *status, long flags) __asm__("syscall");
@@ -25,7 +25,7 @@ ffi.cdef([[
 
 local C = ffi.C ---@type any
 -- Older C libraries export no stat, so this is the kernel's newfstatat: its number, and where it puts the mode.
-local STATUS_CALL, MODE_WORD = unpack(({ x64 = { 262, 6 }, arm64 = { 79, 4 } })[ffi.arch])
+local STATUS_CALL, MODE_WORD = unpack(({ x64 = { 262, 2 }, arm64 = { 79, 0 } })[ffi.arch])
 local WORKING_FOLDER, NO_FOLLOW = -100, 0x100
 local LOCK_SHARED_NOW, LOCK_EXCLUSIVE_NOW, ENOENT, EEXIST, EWOULDBLOCK = 5, 6, 2, 17, 11
 local KINDS = { [4] = "folder", [8] = "file", [10] = "link" }
@@ -69,6 +69,11 @@ end
 ---@param path string
 ---@return boolean
 function disk.is_gone(path) return not disk.status(path) and ffi.errno() == ENOENT end
+
+--- What tells a file from a copy of it. It is the same on all hosts, and after a renaming.
+---@param path string
+---@return string?
+function disk.inode(path) return disk.status(path) and tostring(status.inode):match("%d+") end
 
 --- The absolute path without links, of something that exists.
 ---@param path string

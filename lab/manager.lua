@@ -22,6 +22,16 @@ Manager.__index = Manager
 local SHORTEST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 local REST_AFTER_FAULT = 10
 
+--- Gives a copy of a lab a name of its own, so that it takes none of the original's Slurm jobs or containers for its
+--- own. Another path alone may be another mount, and another inode alone a file system that does not keep them.
+---@param lab lab.Lab
+local function note_place(lab)
+  lab.database:run([[UPDATE lab SET folder = ?1, inode = ?2,
+    name = CASE WHEN folder != ?1 AND inode != ?2 THEN lower(hex(randomblob(4))) ELSE name END
+    WHERE folder IS NOT ?1 OR inode IS NOT ?2]], lab.folder, disk.inode(lab.database.path))
+  lab.name = lab.database:value("SELECT name FROM lab")
+end
+
 --- Takes the lab over. The caller holds manager.lock.
 ---@param lab lab.Lab
 ---@return lab.Manager
@@ -29,6 +39,7 @@ function Manager.new(lab)
   local self = setmetatable({ lab = lab, token = disk.random_name(), seen = {}, rests = {}, writes = 0 }, Manager)
   lab.database:run("UPDATE lab SET manager_token = ?, manager_host = ?, manager_pid = ?, manager_slots = NULL",
     self.token, system.host_name(), system.pid())
+  note_place(lab)
   self.dispatcher = Dispatcher.new(lab, self:listener())
   return self
 end

@@ -58,7 +58,7 @@ function trials.submit(search, trial)
     slots = config.resources.slots_per_trial,
     base_environment = row.base_environment and json.decode(row.base_environment, "the environment"),
     command = command.words(config, { values = values, seed = trial.seed, resume = trial.started ~= nil,
-      length = search.brackets[trial.bracket].rungs[trial.rung], out = lab:path("%s/out", folder) }),
+      length = search.brackets[trial.bracket].rungs[trial.rung], out = folder .. "/out" }),
     has_ranks = config.entrypoint[1] == "dlrun",
     working_folder = ("experiments/%d/code"):format(row.id),
     writes = { folder .. "/out" },

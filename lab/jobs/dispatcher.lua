@@ -85,7 +85,12 @@ function Dispatcher:order(job)
   order.name, order.pool, order.container = self:name(job), job.pool, lab:settings().container
   order.log = lab:path("%s", jobs.log(row))
   if not order.working_folder:find("^/") then order.working_folder = lab:path("%s", order.working_folder) end
-  for index, path in ipairs(order.writes) do order.writes[index] = lab:path("%s", path) end
+  for index, path in ipairs(order.writes) do
+    order.writes[index] = lab:path("%s", path)
+    for place, word in ipairs(order.command) do
+      if word == "--out=" .. path then order.command[place] = "--out=" .. order.writes[index] end
+    end
+  end
   disk.make_parents(order.log)
   return order, row.base_environment and json.decode(row.base_environment, "the environment")
 end
@@ -186,9 +191,14 @@ end
 ---@param job table
 ---@param started table? what started.json holds
 function Dispatcher:bury(job, started)
-  if job.host == self.host and started then
+  local is_ordered, order = pcall(records.read_order, self:folder(job))
+  local is_ours = not is_ordered or order.name == self:name(job) -- and not of the lab that this one is a copy of
+  if job.host == self.host and started and is_ours then
     system.kill_marked(records.mark(self:folder(job)))
     if started.clean_up then system.run(started.clean_up, 60) end
+  end
+  if is_ordered and order.log:sub(1, #self.lab.folder + 1) ~= self.lab.folder .. "/" then
+    return self:finish(job, { problem = "the lab was moved or copied after this job began", is_interrupted = true })
   end
   local problem = job.pool == "slurm" and ("Slurm ended job %s without its result"):format(job.slurm_id or "?")
     or started and "its supervisor was killed, or its host restarted" or "it did not start on " .. job.host

@@ -19,7 +19,8 @@ jobs.UNFINISHED = "state IN ('PENDING', 'ASSIGNED', 'RUNNING')"
 ---@field command string[] a first word `dlrun` is this dlrun
 ---@field has_ranks boolean? the command is dlrun with a rank for each slot, so Slurm may spread it over nodes
 ---@field working_folder string absolute, or from the lab's folder
----@field writes string[]? further folders of the lab, which are made and which a container can write to
+---@field writes string[]? further folders of the lab, which are made and which a container can write to. In the
+---command, `--out=` with one of them gets its absolute path when the job starts
 ---@field log string? from the lab's folder; by default `log` in the job's own
 ---@field variables string[]? as NAME=VALUE, beside the configuration's
 ---@field base_environment string[]? all other variables; by default the manager's

@@ -10,6 +10,8 @@ schema.STEPS = {
   CREATE TABLE lab (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,        -- random; tells this lab's Slurm jobs and containers from another's
+    folder TEXT,               -- its absolute path and this file's inode, as the last manager saw them
+    inode TEXT,
     manager_token TEXT,        -- of the one manager that may write
     manager_host TEXT,
     manager_pid INTEGER,

@@ -244,6 +244,18 @@ describe("Slurm, as a mock,", function()
     end)
   end)
 
+  it("is not asked by a copy of the lab to cancel the original's job", function()
+    with_slurm({ sbatch = "echo 77" }, function(fixture, folder)
+      local path, copied = fixture:create(), files.temporary_folder() .. "/copy"
+      fixture:run_until(function() return fixture:call("GET", "/jobs").jobs[1].slurm_id end)
+      assert.is_true((system.run({ "cp", "-a", fixture.folder, copied }, 60)))
+      local copy = support.reopen(copied)
+      copy:call("POST", path .. "/kill")
+      assert.equal("CANCELED", copy:finish(path).state)
+      assert.not_matches(fixture.lab.name, files.read(folder .. "/scancel.words"))
+    end)
+  end)
+
   it("that loses a job costs its trial a restart", function()
     with_slurm({ sbatch = "echo 77" }, function(fixture)
       local clock, ahead = system.clock, 0

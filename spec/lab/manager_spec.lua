@@ -211,6 +211,34 @@ describe("the manager", function()
     assert.same({ 1, 3 }, { #list, list[1].value })
   end)
 
+  for _, tool in ipairs({ "mv", "cp -a" }) do
+    it("goes on in the new folder after " .. tool .. ", with trials that ran and that waited", function()
+      files.write(fixture.folder .. "/settings.yaml", "pool: local\ndevice: cpu\nmax_slots: 1")
+      local path, trial, pid = start_gated()
+      local waiting, folder = fixture:create(), files.temporary_folder() .. "/new"
+      fixture:run_until(function() return fixture:call("GET", "/jobs").jobs[2] end)
+      local started, removed = fixture.folder .. "/jobs/1/started.json", gate .. ".container-removed"
+      local record = disk.read_json(started)
+      record.clean_up = { "touch", removed }
+      disk.write_json(started, record)
+      assert.is_true((system.run({ "sh", "-c", tool .. ' "$0" "$1"', fixture.folder, folder }, 60)))
+      local new = support.reopen(folder)
+      new:run_until(function() return new:ledger(trial) == "start 1 start" end)
+      local is_copy = tool ~= "mv"
+      assert.same({ is_copy, is_copy, not is_copy, not is_copy },
+        { is_alive(pid), files.exists(fixture.folder), files.exists(removed), new.lab.name == fixture.lab.name })
+      files.write(gate, "")
+      assert.equal(0, select(2, new:finish(path))[1].restarts)
+      assert.same({ "start 1 start 2 3", "start 1 2 3" },
+        { new:ledger(trial), new:ledger(new:call("GET", waiting .. "/trials").trials[1]) })
+      assert.is_false(files.exists(fixture.folder .. "/experiments/2/trials"))
+      if is_copy then
+        fixture:finish(path)
+        assert.equal("start 1 2 3", fixture:ledger(trial))
+      end
+    end)
+  end
+
   it("writes nothing once another has taken over", function()
     local old = Manager.new(fixture.lab)
     Manager.new(fixture.lab)

@@ -15,11 +15,17 @@ local support = {}
 local Fixture = {}
 Fixture.__index = Fixture
 
+--- The lab in `folder`, as it is.
+function support.reopen(folder)
+  local lab = Lab.open(folder, { starts_manager = false })
+  return setmetatable({ lab = lab, folder = lab.folder, user = { name = "ada" } }, Fixture)
+end
+
 --- A new lab on this machine's cores. `settings` is more text for its settings.yaml.
 function support.open(settings)
-  local lab = Lab.open(files.temporary_folder(), { starts_manager = false })
-  files.write(lab:path("settings.yaml"), "pool: local\ndevice: cpu\n" .. (settings or ""))
-  return setmetatable({ lab = lab, folder = lab.folder, user = { name = "ada" } }, Fixture)
+  local fixture = support.reopen(files.temporary_folder())
+  files.write(fixture.folder .. "/settings.yaml", "pool: local\ndevice: cpu\n" .. (settings or ""))
+  return fixture
 end
 
 --- The text of a configuration. JSON is YAML.

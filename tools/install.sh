@@ -51,7 +51,8 @@ check_headers() {
 check_program() (
   cd "$scratch" || exit 1
   prints 3 "$prefix/bin/dlrun" -e 'dl.io.save("x.h5", { x = dl.ones({ 3 }) }) print(dl.io.load("x.h5", "x"):sum():item())' &&
-    for script in "$prefix"/share/dlrun/scripts/*.lua; do "$prefix/bin/dlrun" "$script" --help >/dev/null || exit 1; done
+    for script in "$prefix"/share/dlrun/scripts/*.lua; do "$prefix/bin/dlrun" "$script" --help >/dev/null || exit 1; done &&
+    "$prefix/bin/dlrun" "$prefix/share/dlrun/examples/char_transformer/train.lua" --steps 10 --context 8 --width 8 --length 1
 )
 
 check_help() (
@@ -68,6 +69,18 @@ examples_by_cmake() {
   cmake_project "$prefix/share/dlrun/examples" "$scratch/examples" -DCMAKE_PREFIX_PATH="$prefix" \
     -DCMAKE_C_FLAGS='-Wall -Wextra -Werror' && cmake --build "$scratch/examples" && run_examples
 }
+
+# Links the retrieval as docs/export.md says, and runs it on the model that the examples' tests have left.
+check_small_retrieval() {
+  local program=$scratch/retrieval bytes
+  "${CC:-cc}" -O2 -static -s -Wl,--gc-sections examples/retrieval.c -I "$prefix/include" "$prefix/lib/libdlrun_serve.a" \
+    -lm -pthread -o "$program" && "$program" "$scratch/examples/cot.dlr" 3 | grep 'step 2: .* retrieved [2-6]' &&
+    bytes=$(wc -c <"$program") || return 1
+  echo "it has $bytes bytes"
+  [[ $(uname -m) != x86_64 ]] || ((bytes < 2000000))
+}
+
+has_static_libc() { [[ $("${CC:-cc}" -print-file-name=libc.a) == /* ]]; }
 
 # link_by_pkg_config COMPILER PROGRAM SOURCE PACKAGE...: makes PROGRAM, and PROGRAM_static, which needs no libdlrun.
 link_by_pkg_config() {
@@ -122,6 +135,11 @@ use_installed_copy() {
   step "install: the program and its scripts" check_program
   step "install: help, the man page and completion" check_help
   step "install: examples by CMake" examples_by_cmake && step "install: examples by pkg-config" examples_by_pkg_config
+  if has_static_libc; then
+    step "install: a static retrieval, under 2 MB on x86-64" check_small_retrieval
+  else
+    unavailable "install: a static retrieval" "needs a static C library"
+  fi
   step "install: a C++ host" check_cxx
   step "install: configured as a subproject" cmake_project spec/install/parent "$scratch/parent" -DURL=unused \
     -DFETCHCONTENT_SOURCE_DIR_DLRUN="$root"

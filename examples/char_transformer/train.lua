@@ -2,9 +2,11 @@
 local dl = require("dl")
 
 local here = arg[0]:match("^(.-)[^/]*$")
+local readme = here .. "../../README.md"
+if not dl.io.kind(readme) then readme = here .. "../../../doc/dlrun/README.md" end -- in an installed copy
 local flags = dl.flags.parse({
   description = "Trains a character-level transformer on a text, and samples from it.",
-  { "text", value_name = "FILE", default = here .. "../../README.md", help = "The text to learn." },
+  { "text", value_name = "FILE", default = readme, help = "The text to learn." },
   { "steps", "int", default = 500, min = 10, help = "Training steps." },
   { "batch_size", "int", default = 16, min = 1, help = "Passages in a step." },
   { "context", "int", default = 64, min = 1, help = "Characters in a passage." },

@@ -103,6 +103,29 @@ describe("a PyTorch checkpoint", function()
     end)
   end
 
+  it("goes on with each schedule as PyTorch does", function()
+    local lr = dl.optim.lr_scheduler
+    local function optimizer() return dl.optim.SGD(nn.Linear(1, 1), { lr = 0.7, momentum = 0.9 }) end
+    -- Settings that PyTorch saves differ from those in the file.
+    local settings = { StepLR = { 9 }, MultiStepLR = { { 9 } }, ExponentialLR = { 0.1 }, CosineAnnealingLR = { 2 },
+      LambdaLR = { function(epoch) return 1 / (1 + epoch) end }, OneCycleLR = { 0.5, 5 } }
+    local cases = dl.io.load(fixture("schedules"))
+    assert.equal(18, #cases)
+    for _, case in ipairs(cases) do
+      local own = optimizer()
+      local scheduler = case.class ~= "SequentialLR" and lr[case.class](own, unpack(settings[case.class] or {}))
+        or lr.SequentialLR(own, { lr.LinearLR(own), lr.CosineAnnealingLR(own, 2) }, { 1 })
+      scheduler:load_state_dict(case.state)
+      for index, rate in ipairs(case.rates) do
+        if index > 1 then scheduler:step(case.class == "ReduceLROnPlateau" and 1 or nil) end
+        assert.near(rate, own.param_groups[1].lr, 1e-12, case.class .. " at " .. index)
+      end
+    end
+    raises(function() lr.ExponentialLR(optimizer(), 0.5):load_state_dict(cases[1].state) end, "got that of a StepLR")
+    cases[3].state.milestones = { [3] = 1e15 }
+    raises(function() lr.MultiStepLR(optimizer(), { 1 }):load_state_dict(cases[3].state) end, "milestones must be")
+  end)
+
   it("is a model file, unless it is a lone tensor", function()
     assert.equal(2.5, dl.train.load_model(fixture("types")).scalar:item())
     raises(function() dl.train.load_model(fixture("gpu")) end, "holds no state_dict")

@@ -7,6 +7,7 @@ import collections
 import copy
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -102,6 +103,34 @@ def save_from_other_hosts() -> None:
     assert all(x.tolist() == grid.tolist() for x in torch.load(FOLDER / "big_endian.pt").values())
 
 
+def schedules() -> list[dict[str, Any]]:
+    """Each schedule's state after some steps, with the rates of those that follow."""
+    lr = torch.optim.lr_scheduler
+    makers: dict[str, Callable[[torch.optim.Optimizer], Any]] = {
+        "StepLR": lambda o: lr.StepLR(o, 3, 0.5),
+        "MultiStepLR": lambda o: lr.MultiStepLR(o, [1, 2, 6, 6], 0.5),
+        "ExponentialLR": lambda o: lr.ExponentialLR(o, 0.9),
+        "CosineAnnealingLR": lambda o: lr.CosineAnnealingLR(o, 7, 0.01),
+        "LinearLR": lambda o: lr.LinearLR(o, 0.2, 0.9, 8),
+        "LambdaLR": lambda o: lr.LambdaLR(o, lambda epoch: 1 / (1 + epoch)),
+        "OneCycleLR": lambda o: lr.OneCycleLR(o, 0.5, 12),
+        "ReduceLROnPlateau": lambda o: lr.ReduceLROnPlateau(o, factor=0.5, patience=1, min_lr=0.02),
+        "SequentialLR": lambda o: lr.SequentialLR(o, [lr.LinearLR(o, 0.2), lr.CosineAnnealingLR(o, 8)], [3]),
+    }
+    cases = []
+    for kind, make in makers.items():
+        for taken in (1, 4):
+            optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))], lr=0.1, momentum=0.9)
+            scheduler, states, rates = make(optimizer), [], []
+            for _ in range(10):
+                optimizer.step()
+                scheduler.step(*([1.0] if kind == "ReduceLROnPlateau" else []))
+                states.append(copy.deepcopy(scheduler.state_dict()))
+                rates.append(optimizer.param_groups[0]["lr"])
+            cases.append({"class": kind, "state": states[taken - 1], "rates": rates[taken - 1 :]})
+    return cases
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     for suffix, legacy in (("", False), ("_legacy", True)):
@@ -113,6 +142,7 @@ def main() -> None:
     save("mixture_protocol5", mixture(), legacy=True, protocol=5)
     save("adam", training(torch.optim.Adam))
     save("sgd", training(torch.optim.SGD, momentum=0.9), legacy=True)
+    save("schedules", schedules(), legacy=True)
     save_from_other_hosts()
     save("refused_command", {"weights": torch.ones(1), "extra": Command()})
     save("refused_numpy", {"best": np.float64(1)}, legacy=True)

@@ -123,11 +123,12 @@ function Scheduler:check_state(state)
   end
 end
 
---- Goes on from what state_dict() gave. It also restores the optimiser's rates, so the order of making and loading the
---- two does not matter.
+--- Goes on from what state_dict() gave, here or in PyTorch. It also restores the optimiser's rates, so the order of
+--- making and loading the two does not matter.
 ---@param state table<string, any>
 function Scheduler:load_state_dict(state)
   Scheduler.check_self(self, "load_state_dict")
+  state = require("dl.optim.pytorch_schedules")(self, state)
   self:check_state(state)
   for _, name in ipairs(self.saved) do
     self[name] = saving.copy(state[name]) or (type(self[name]) == "table" and {} or nil)

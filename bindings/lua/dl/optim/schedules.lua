@@ -174,6 +174,8 @@ end
 
 ---@param state table<string, any>
 function SequentialLR:load_state_dict(state)
+  SequentialLR.check_self(self, "load_state_dict")
+  state = require("dl.optim.pytorch_schedules")(self, state)
   SequentialLR.base.load_state_dict(self, state)
   for index, scheduler in ipairs(self.schedulers) do
     scheduler:load_state_dict(state._schedulers[index])

@@ -1,4 +1,6 @@
 -- Reports an uncaught error: the message, then those calls that are in the user's own code.
+local habits = require("cli.python_habits")
+
 local failure = {}
 
 local MAX_FRAMES_SHOWN = 10
@@ -49,7 +51,7 @@ end
 ---@param modules string
 ---@return string
 local function describe(problem, modules)
-  local message = message_of(problem)
+  local message = habits.explain_error(message_of(problem))
   if (os.getenv("DLR_TRACEBACK") or "0") ~= "0" then return debug.traceback(message, 2) end
   local frames = user_frames(modules)
   if #frames == 0 then return message end

@@ -24,20 +24,29 @@ local system_path = package.path
 package.path = search_path(host.modules) .. system_path
 
 local failure = require("cli.failure")
+local habits = require("cli.python_habits")
 local options = require("cli.options")
 require("cli.jit_limits")
 
---- Makes `dl` a global that loads on first use, so that a line which needs no tensors starts at once.
-local function offer_dl()
-  setmetatable(_G, {
-    __members = { "dl" }, -- for the REPL's completion
-    __index = function(globals, name)
-      if name ~= "dl" then return nil end
-      rawset(globals, name, (require("dl")))
-      return rawget(globals, name)
-    end,
-  })
+-- As nil, `{ shuffle = True }` would silently mean the default.
+local PYTHON_CONSTANTS = { True = "true", False = "false", None = "nil" }
+
+local unset_globals = {}
+
+---@param globals table
+---@param name any
+---@return any
+function unset_globals.__index(globals, name)
+  if PYTHON_CONSTANTS[name] then error(("%s is Python's; in Lua it is %s"):format(name, PYTHON_CONSTANTS[name]), 2) end
+  if name ~= "dl" or not unset_globals.__members then return nil end
+  rawset(globals, name, (require("dl")))
+  return rawget(globals, name)
 end
+setmetatable(_G, unset_globals)
+
+--- Makes `dl` a global that loads on first use, so that a line which needs no tensors starts at once. The REPL
+--- completes what is in __members.
+local function offer_dl() unset_globals.__members = { "dl" } end
 
 ---@param name string
 ---@param arguments string[]
@@ -56,7 +65,7 @@ local function run_chunk(arguments, chunk, problem)
   if #arguments > 7000 then chunk() else chunk(unpack(arguments)) end
 end
 
---- Says so if `path` seems to be a mistyped command or a data file.
+--- Says so if `path` seems to be a mistyped command, a data file or Python.
 ---@param path string
 ---@param problem string from loadfile
 ---@return string
@@ -67,9 +76,9 @@ local function explain_unloadable(path, problem)
     for index, entry in ipairs(require("cli.subcommands")) do names[index] = entry.name end
     return problem .. require("dl.errors").suggest(path, names)
   end
-  local start = file:read(256) or ""
+  local start = file:read(2 ^ 20) or ""
   file:close()
-  if not start:find("[%z\1-\8\14-\31]") then return problem end
+  if not start:sub(1, 256):find("[%z\1-\8\14-\31]") then return habits.explain_syntax(problem, start) end
   return ("%s is not a Lua script; `dlrun inspect %s` shows what a data file holds"):format(path, path)
 end
 
@@ -108,7 +117,10 @@ local commands = {
   code = function(request)
     offer_dl()
     set_arg("-e", request.arguments)
-    for _, code in ipairs(request.code) do run_chunk(request.arguments, load(code, "=(command line)", "t")) end
+    for _, code in ipairs(request.code) do
+      local chunk, problem = load(code, "=(command line)", "t")
+      run_chunk(request.arguments, chunk, problem and habits.explain_syntax(problem, code))
+    end
   end,
   repl = run_repl,
   subcommand = function(request)

@@ -38,6 +38,7 @@ static const struct signature {
     {MAGIC("CDF\2"), NULL, "a classic NetCDF file; convert it with `nccopy -k nc4`"},
     {MAGIC("CDF\5"), NULL, "a classic NetCDF file; convert it with `nccopy -k nc4`"},
     {MAGIC("MATLAB 5.0"), NULL, "a MATLAB file older than version 7.3; save it with -v7.3"},
+    {MAGIC("\211DLRUN\r\n"), NULL, "an exported model, which dl.export.load or dlr_model_load() reads"},
     {MAGIC("\x89PNG"), NULL, "a PNG image"},
     {MAGIC("\xff\xd8\xff"), NULL, "a JPEG image"},
     {MAGIC("%PDF"), NULL, "a PDF document"},
@@ -86,6 +87,9 @@ const dlr_format *dlr_identify(dlr_context *ctx, dlr_file *file) {
     }
     if (has_user_block(ctx, file)) return &dlr_hdf5_format;
     bool text = is_text(head, length);
+    /* ONNX has no signature. Writers start with field 1, a small version, and field 2, the length of their name. */
+    if (!description && head[0] == 0x08 && head[1] < 32 && head[2] == 0x12 && head[3] < 64 && head[4] >= 'A')
+        description = "an ONNX model, which dlrun writes but does not read";
     if ((!description || *head == '{' || *head == '[') && !text && memcmp(head + 8, "{\"", 2) == 0)
         return &dlr_safetensors_format;
     if (!description && text && (length > 8 || memchr(head, '\n', length))) return &dlr_csv_format;

@@ -39,6 +39,11 @@ static const dlr_format *format_for(dlr_context *ctx, const char *path) {
     for (size_t i = 0; extension && i < sizeof known / sizeof *known; i++) {
         if (strcasecmp(extension, known[i].extension) == 0) return known[i].format;
     }
+    if (extension && (strcasecmp(extension, ".pt") == 0 || strcasecmp(extension, ".pth") == 0))
+        return dlr_fail(ctx, DLR_ERROR_ARGUMENT,
+                        "save: dlrun reads PyTorch's format but does not write it, so end %s in .safetensors; PyTorch "
+                        "reads that with safetensors.torch.load_file",
+                        path);
     return dlr_fail(ctx, DLR_ERROR_ARGUMENT,
                     "save: cannot tell a format from the name %s; end it in .npy, .npz, .safetensors, .h5 or .hdf5",
                     path);

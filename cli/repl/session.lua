@@ -3,6 +3,7 @@ local chunks = require("cli.repl.chunks")
 local completion = require("cli.repl.completion")
 local display = require("cli.repl.display")
 local failure = require("cli.failure")
+local habits = require("cli.python_habits")
 
 ---@class cli.repl.Variable a local of an earlier entry
 ---@field get fun(): any
@@ -25,6 +26,9 @@ local function new_variable(value)
   return { get = function() return value end, set = function(new) value = new end }
 end
 
+---@param ... any
+local function help(...) return require("dl.help")(...) end
+
 --- There is one for a Lua state, since entries share its globals.
 ---@param modules string
 ---@return cli.repl.Session
@@ -36,7 +40,7 @@ function Session.new(modules)
     declare = function(name, get, set) variables[name] = { get = setfenv(get, _G), set = setfenv(set, _G) } end,
     pass = function(...) return ... end,
   })
-  if rawget(_G, "help") == nil then rawset(_G, "help", function(...) return require("dl.help")(...) end) end
+  if rawget(_G, "help") == nil then rawset(_G, "help", help) end
   return setmetatable({ modules = modules, variables = variables, standard = standard }, Session)
 end
 
@@ -55,6 +59,9 @@ function Session:environment(names)
   return setmetatable({}, {
     __index = function(_, name)
       if visible[name] then return visible[name].get() end
+      local meta = rawget(_G, name) == nil and debug.getmetatable(_G)
+      -- A tail call, so that an error of the globals' own __index names the entry's line.
+      if meta and type(meta.__index) == "function" then return meta.__index(_G, name) end
       return _G[name]
     end,
     __newindex = function(_, name, value)
@@ -77,7 +84,7 @@ end
 ---@return function
 function Session:load(source, name, is_script)
   local chunk = chunks.compile(source, name, is_script)
-  if not chunk.run then error(chunk.problem, 0) end
+  if not chunk.run then error(habits.explain_syntax(chunk.problem or "", source), 0) end
   return setfenv(chunk.run, is_script and not next(self.variables) and _G or self:environment(chunk.names))
 end
 
@@ -108,6 +115,7 @@ end
 ---@return cli.repl.Result
 function Session:execute(source, width, name)
   local function answer(...)
+    if rawequal((...), help) then return "help() lists the packages, and help(dl.conv2d) explains a name." end
     if type((...)) ~= "nil" then self.variables._ = new_variable((...)) end
     return select("#", ...) > 0 and display.values(width, ...) or nil
   end

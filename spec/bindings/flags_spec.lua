@@ -74,6 +74,8 @@ describe("dl.flags", function()
   for _, case in ipairs({
     { "--bacth_size 3", "unknown flag --bacth_size; did you mean --batch_size?" },
     { "-lr 3", "unknown flag -lr; did you mean --lr?" },
+    { "--detect-anomaly",
+      "--detect-anomaly is dlrun's own flag and goes before the script's name: dlrun --detect-anomaly busted.lua ..." },
     { "--zzzzzzzz", "unknown flag --zzzzzzzz" },
     { "--model_name okamora", "--model_name needs one of okamura, dncnn_mod, got 'okamora'; did you mean okamura?" },
     { "--batch-size 1.5", "--batch-size needs a whole number of at least 1, got '1.5'" },

@@ -167,10 +167,19 @@ describe("dl.export refuses, and leaves the earlier file:", function()
     end)
   end
 
+  it("a model where tensors are read, by its kind", function()
+    for extension, text in pairs({ dlr = "dl.export.load", onnx = "an ONNX model" }) do
+      local written = folder .. "/kind." .. extension
+      dl.export(layer, dl.ones({ 2, 3 }), written)
+      assert.matches(text, select(2, pcall(dl.io.load, written)), 1, true)
+    end
+  end)
+
   it("bad arguments", function()
     local x = dl.ones({ 2, 3 })
     for _, case in ipairs({
       { "a module or a function", 5, x, path },
+      { "Net is a class; pass an instance, as from Net(...)", dl.nn.module("Net"), x, path },
       { "the example must be a tensor", layer, { 2, 3 }, path },
       { "the path must be a string", layer, x },
       { "end the path in .dlr or .onnx", layer, x, folder .. "/model.safetensors" },

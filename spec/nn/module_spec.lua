@@ -256,7 +256,7 @@ describe("load_state_dict", function()
     assert_raises(function() block:load_state_dict(state) end, "missing keys: scale", "unexpected keys: extra",
       "first.0.weight must have shape [2, 2], got [2]", "offset must be a tensor, got 3")
     assert_raises(function() block:load_state_dict(state, { strict = false }) end, "[2, 2], got [2]")
-    assert_raises(function() block:load_state_dict("model.safetensors") end, "table of tensors")
+    assert_raises(function() block:load_state_dict("model.safetensors") end, "table of tensors", "dl.io.load(path)")
     local stale = Block(2):state_dict()
     dl.scope(function() stale["first.0.weight"] = dl.ones({ 2, 2 }) end)
     assert_raises(function() block:load_state_dict(stale) end, "dl.keep")

@@ -36,7 +36,7 @@ local TRUTH = { ["true"] = true, t = true, yes = true, y = true, on = true, ["1"
 local FALSEHOOD = { ["false"] = true, f = true, no = true, n = true, off = true, ["0"] = true }
 local VALUE_NAMES = { string = "TEXT", int = "N", number = "X" }
 local DLRUN_FLAGS = { ["--threads"] = "N", ["--device"] = "D", ["--precision"] = "P", ["-np"] = "N",
-  ["--np"] = "N" }
+  ["--np"] = "N", ["--trace"] = "FILE", ["--eager"] = "", ["--detect_anomaly"] = "", ["--profile"] = "" }
 
 ---@param defaults { out: string, epochs: integer?, rounds: integer? }
 ---@return dl.Flag[]
@@ -203,8 +203,9 @@ local function normalise(list, words)
     local spelling = dashes .. name:gsub("-", "_")
     local flag = by_spelling[spelling]
     if not flag and DLRUN_FLAGS[spelling] then
-      return nil, ("%s is dlrun's own flag and goes before the script's name: dlrun %s %s %s ..."):format(spelling,
-        spelling, DLRUN_FLAGS[spelling], program_name())
+      local usage = ("%s%s %s"):format(dashes, name, DLRUN_FLAGS[spelling]):gsub(" $", "")
+      return nil, ("%s%s is dlrun's own flag and goes before the script's name: dlrun %s %s ..."):format(dashes, name,
+        usage, program_name())
     end
     if not flag then return nil, ("unknown flag %s%s%s"):format(dashes, name, hint(spelling, known)) end
     if not word:find("=", 1, true) then

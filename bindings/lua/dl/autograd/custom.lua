@@ -38,6 +38,12 @@ local function tensors_given(self, name, ...)
   return list
 end
 
+local SAVED = {
+  __index = function(_, index)
+    if index == 0 then errors.raise("saved_tensors is a Lua list: its first tensor is ctx.saved_tensors[1]") end
+  end,
+}
+
 --- Saves tensors for `backward`, which finds them in the list ctx.saved_tensors.
 ---@param ... dl.Tensor?
 function Context:save_for_backward(...) self._saved = tensors_given(self, "save_for_backward", ...) end
@@ -132,7 +138,8 @@ end
 ---@return dl.Callback
 local function callback_for(class, context, places, saved_count, result_count)
   return function(gradients, saved, needed)
-    local view = { saved_tensors = { unpack(saved, 1, saved_count) }, needs_input_grad = needed }
+    local list = setmetatable({ unpack(saved, 1, saved_count) }, SAVED)
+    local view = { saved_tensors = list, needs_input_grad = needed }
     for field, place in pairs(places) do
       view[field] = saved[place]
     end

@@ -8,6 +8,7 @@ local file = require("dl.export.file")
 local loaded = require("dl.export.loaded")
 local native = require("dl.native")
 local nested = require("dl.export.nested")
+local parts = require("dl.nn.parts")
 
 local C = native.C
 
@@ -126,6 +127,10 @@ end
 function export.save(model, example, path, options)
   local callable = type(model) == "function" or type(model) == "table" and (getmetatable(model) or {}).__call
   check.that(callable, "export", "the model", "a module or a function", model)
+  local class_name = type(model) == "table" and rawget(model, "class_name")
+  if class_name and not parts.is_module(model) then
+    errors.raise("export: %s is a class; pass an instance, as from %s(...)", class_name, class_name)
+  end
   check.text("export", "the path", path)
   options = check.fields("export", "the options", options, OPTIONS)
   local metadata = options.metadata or {}

@@ -142,7 +142,8 @@ end)
 function state.load(module, tensors, options)
   local saved = saved_parts("load_state_dict", module)
   if type(tensors) ~= "table" or dl.is_tensor(tensors) or parts.is_module(tensors) then
-    errors.raise("load_state_dict: expected a table of tensors by name, got %s", parts.describe(tensors))
+    errors.raise("load_state_dict: expected a table of tensors by name, got %s%s", parts.describe(tensors),
+      type(tensors) == "string" and "; read the file with dl.io.load(path)" or "")
   end
   local strict = is_strict(options)
   local given = unwrapped_keys(saved, tensors)

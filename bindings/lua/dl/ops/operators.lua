@@ -19,6 +19,9 @@ for event, name in pairs({
   local action = C["dlr_" .. name]
   meta[event] = function(a, b)
     local number = type(b) == "number" and native.number(b) or type(a) == "number" and native.number(a)
+    if type(a) == "nil" or type(b) == "nil" then
+      errors.raise("%s: expected a tensor or a number on the %s, got nil", name, type(a) == "nil" and "left" or "right")
+    end
     if not number then return native.call(action, pointer(a, name), pointer(b, name)) end
     if type(a) == "number" then return native.call(action, number, pointer(b, name)) end
     return native.call(action, pointer(a, name), number)

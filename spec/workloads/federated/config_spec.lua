@@ -129,6 +129,19 @@ describe("a federated configuration", function()
     assert.matches("\n1,", files.read(base .. "/results/mine/MNIST_lenet5_fednova/results.csv"))
   end)
 
+  it("warns of keys that others switch off, and says which data set a bare folder is taken for", function()
+    local path = written(BASE .. "  lr_gamma: 0.5\nserver: { trim: 0.2, lr: 1 }")
+    local output = script("-c", path, "--dry-run", "--set", "data.concentration=0.1").stdout
+    for _, text in ipairs({ "f.yml:9: trainer.lr_gamma has no effect without trainer.lr_scheduler",
+      "f.yml:10: server.trim has no effect without server.aggregation", "server.lr has no effect on fedavg",
+      "--set: data.concentration has no effect without the sampler noniid or" }) do
+      assert.matches(text, output, 1, true)
+    end
+    output = script("--dry-run", "--data", "images", "--set", "data={sampler: noniid, concentration: 0.1}").stdout
+    assert.not_matches("WARNING", output)
+    assert.matches("Taking images to hold CIFAR10; --datasource", output, 1, true)
+  end)
+
   it("that is only a section is checked, but not run", function()
     for cause, words in pairs({ ["holds only the section `data`"] = { "scripts/configs/mnist_noniid.yml" },
       ["f.yml:2: trainer.epochs must be at least 1"] = { written("rounds: 1\nepochs: 0"), "--dry-run" } }) do

@@ -87,7 +87,7 @@ plato.PRUNED_SHARE = 0.2
 plato.READ_BY = by_word({
   { "clients.proximal_term_penalty_constant", "fedprox" },
   { "server.mixing_hyperparameter server.adaptive_mixing server.staleness_weighting_function.type", "fedasync" },
-  { "server.beta1 server.beta2", "fedadam" },
+  { "server.lr server.beta1 server.beta2 server.eps", "fedadam" },
 })
 
 return plato

@@ -7,6 +7,7 @@ local flatten = require("workloads.federated.experiment").flatten
 local json = require("dl.train.json")
 local log = require("workloads.federated.log")
 local plato = require("workloads.federated.config.plato")
+local unused = require("workloads.federated.config.unused")
 
 local report = {}
 
@@ -14,7 +15,7 @@ local report = {}
 ---@param configuration federated.Configuration
 ---@param chosen string
 local function warn_of_other_algorithm(configuration, chosen)
-  if configuration.section or chosen:find("%.lua$") then return end
+  if chosen:find("%.lua$") then return end
   for _, name in ipairs(errors.names_in(plato.READ_BY)) do
     local algorithm = plato.READ_BY[name]
     if configuration.values[name] ~= nil and algorithm ~= chosen then
@@ -46,7 +47,16 @@ function report.notes(configuration, experiment)
   for _, reason in ipairs(reasons) do
     log.info("%s: ignoring %s: %s", keys[reason].place, table.concat(keys[reason], " and "), reason)
   end
+  if configuration.section then return end
   warn_of_other_algorithm(configuration, experiment.algorithm.type)
+  for _, key in ipairs(unused(configuration.values, experiment)) do
+    log.warning("%s: %s has no effect without %s", configuration.places[key.name], configuration.spellings[key.name],
+      key.needs)
+  end
+  if configuration.values["data.data_path"] and not configuration.values["data.datasource"] then
+    log.info("Taking %s to hold %s; --datasource names another data set", experiment.data.data_path,
+      experiment.data.datasource)
+  end
 end
 
 ---@param value any

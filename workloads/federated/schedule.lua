@@ -27,6 +27,14 @@ function schedule.check(experiment, refuse)
   end
 end
 
+--- Whether the rates depend on trainer.rounds.
+---@param experiment federated.Experiment
+---@return boolean
+function schedule.spans_run(experiment)
+  return experiment.trainer.global_lr_scheduler and experiment.trainer.lr_scheduler == "CosineAnnealingLR"
+    and not experiment.parameters.learning_rate.T_max
+end
+
 ---@param experiment federated.Experiment
 ---@param assignment federated.Assignment
 ---@param batches integer in one of this client's epochs

@@ -2,6 +2,7 @@
 local errors = require("dl.errors")
 local flatten = require("workloads.federated.experiment").flatten
 local json = require("dl.train.json")
+local schedule = require("workloads.federated.schedule")
 local wire = require("workloads.federated.sites.wire")
 
 local agreement = {}
@@ -18,6 +19,7 @@ function agreement.settings(task)
     if SECTIONS[name:match("^%a+")] then settings[name] = json.encode(value) end
   end
   for _, name in ipairs(FREE) do settings[name] = nil end
+  if schedule.spans_run(task.experiment) then settings["trainer.rounds"] = json.encode(values["trainer.rounds"]) end
   for name, source in pairs({ ["trainer.model_name"] = task.model_source, ["algorithm.type"] = task.algorithm }) do
     settings[name] = source.hash and "a file with the hash " .. source.hash or source.name
   end

@@ -37,7 +37,7 @@ local function read(path, kind)
     errors.raise("there is no %s; make the keys with --role keys, or name their folder with --keys", path)
   end
   local text = kind == "secret" and secrets.read(path) or dl.io.read_text(path)
-  local key = text:match("^" .. kind .. " (%S+)%s*$")
+  local key = text:gsub("^\239\187\191", ""):match("^%s*" .. kind .. " (%S+)%s*$")
   if not key or not zmq.is_key(key) then errors.raise("%s is not a %s key that --role keys made", path, kind) end
   return key
 end

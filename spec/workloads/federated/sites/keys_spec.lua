@@ -33,6 +33,12 @@ describe("a folder of keys", function()
     end
   end)
 
+  it("reads a key that was pasted into a file on Windows", function()
+    local key = keys.public(folder, 1)
+    files.write(folder .. "/client_1.pub", "\239\187\191\r\npublic " .. key .. " \r\n")
+    assert.equal(key, keys.public(folder, 1))
+  end)
+
   it("lists the clients, but not two that share a key", function()
     local first = keys.public(folder, 1)
     assert.same({ { [first] = 1, [keys.public(folder, 2)] = 2 } }, { keys.listed(folder, 2) })

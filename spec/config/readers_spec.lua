@@ -79,7 +79,11 @@ describe("dl.config", function()
   it("gives the file, line and key of a fault", function()
     refused("f.yml:3: a.b: is given twice, first on line 2", config.parse("a:\n  b: 1\n  b: 2", "f.yml"))
     refused("f.yml:3: not valid YAML after the key a.b: ", config.parse("a:\n  b: 1\n c: 2", "f.yml"))
-    refused("f.yml:2: not valid YAML", config.parse("a: 1\nb: \255", "f.yml"))
+    refused("f.yml:2: this is not UTF-8", config.parse("a: 1\nb: \255", "f.yml"))
+    refused("f.yml:2: this is not UTF-8", config.parse("a: 1\n# caf\233\nb: 2\n", "f.yml"))
+    for name, text in pairs({ ["f.yml"] = "a: 1\nb:\194\1602\nc: 3", ["f.toml"] = "a = 1\nb =\194\1602" }) do
+      assert.matches("line 2 holds a no-break space", select(2, config.parse(text, name)), 1, true)
+    end
     refused("f.yml:1: a: *x names no anchor", config.parse("a: &x [*x]", "f.yml"))
     refused("f.yml:1: a: a whole number must be below 2^53", config.parse("a: 9007199254740993", "f.yml"))
     refused("f.toml:3: a.b: SGD is not a number", config.parse("[a]\n\nb = SGD", "f.toml"))

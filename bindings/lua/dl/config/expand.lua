@@ -50,6 +50,22 @@ function Expansion.read(path)
   return text or ""
 end
 
+--- Adds to a syntax error the cause that an editor does not show.
+---@param text string
+---@param path string
+---@param format "yaml"|"toml"
+---@return dl.config.Node
+local function parsed(text, path, format)
+  local ok, result = pcall(require("dl.config." .. format), text, path)
+  if ok then return result end
+  local blank = type(result) == "table" and text:find("\194\160", 1, true)
+  if blank then
+    result.problem = ("%s; line %d holds a no-break space, which does not count as a space"):format(result.problem,
+      select(2, text:sub(1, blank):gsub("\n", "")) + 1)
+  end
+  error(result, 0)
+end
+
 ---@param text string
 ---@param path string
 ---@param format "yaml"|"toml"
@@ -70,7 +86,7 @@ function Expansion:file(text, path, format, place, depth)
   end
   if #open > LIMITS.includes then tree.fail(blamed, "includes may nest at most %d deep", LIMITS.includes) end
   open[#open + 1] = { path = path, identity = identity }
-  local root = require("dl.config." .. format)(text, path)
+  local root = parsed(text, path, format)
   root = self:copy(root, place or root, depth, format)
   open[#open] = nil
   return root

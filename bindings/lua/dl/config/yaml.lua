@@ -66,6 +66,9 @@ function Reader:next(path)
   local kind, text, tag = KINDS[tonumber(event.kind)], text_at(event.text, event.bytes), text_at(event.tag)
   if not kind then
     local is_stray = (text or ""):find("cannot start any token")
+    if (text or ""):find("UTF%-8") then
+      tree.fail({ file = self.file, line = event.line }, "this is not UTF-8; save the file in that encoding")
+    end
     tree.fail({ file = self.file, line = event.line }, "not valid YAML%s: %s%s",
       self.last_key and " after the key " .. tree.shown(self.last_key) or "", text,
       is_stray and "; indent with spaces, and quote text that starts with a sign" or "")

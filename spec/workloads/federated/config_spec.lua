@@ -40,7 +40,7 @@ local function configurations_under(folder, paths)
     local path = folder .. "/" .. name
     if dl.io.kind(path) == "directory" then
       configurations_under(path, paths)
-    elseif not name:find("%.md$") then
+    elseif not name:find("%.md$") and not name:find("^search_") then -- searches are the lab's
       paths[#paths + 1] = path
     end
   end

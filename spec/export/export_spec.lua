@@ -155,6 +155,11 @@ describe("dl.export refuses, and leaves the earlier file:", function()
     { "autocast", function(x) return dl.autocast(layer, x) end, "linear runs under autocast" },
     { "an op that files lack", function(x) return nn.utils.clip_grad_norm_(layer, 1) * x end,
       "clip_grad_norm_ cannot be" },
+    { "a derivative", function(x) return dl.autograd.grad(x:requires_grad_():sum(), x) end, "a backward pass cannot" },
+    { "a backward pass", function(x)
+      dl.enable_grad(function() layer(x):sum():backward() end)
+      return x + 1
+    end, "a backward pass cannot be exported" },
     { "a result that is no tensor", function(x) return x, 1 end, "must return tensors.*returned 1" },
     { "itself", function(x) return dl.export(layer, x, path) end, "calls dl.export" },
   }) do

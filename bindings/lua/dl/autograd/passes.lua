@@ -102,7 +102,7 @@ jit.off(answer, true)
 ---@param count ffi.cdata*?
 ---@param level integer
 local function run(derivative, count, level)
-  if C.dlr_backward_begin(ctx, derivative, count) ~= OK or C.dlr_backward_level(ctx) > level then
+  if native.traced(C.dlr_backward_begin)(ctx, derivative, count) ~= OK or C.dlr_backward_level(ctx) > level then
     go_on(derivative, count, level)
   end
 end

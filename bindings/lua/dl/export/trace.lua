@@ -230,6 +230,10 @@ for _, name in ipairs({ "empty", "uniform_", "normal_", "bernoulli_", "random_",
   end
 end
 
+SPECIAL[address(C.dlr_backward_begin)] = function(self)
+  self:refuse("a backward pass cannot be exported; write the derivative with ordinary ops")
+end
+
 SPECIAL[address(C.dlr_set_requires_grad)] = function(_, action, ...) return action(...) end
 
 -- A file is for one device.

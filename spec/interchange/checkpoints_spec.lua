@@ -187,6 +187,16 @@ describe("load_state_dict", function()
     end
   end)
 
+  it("drops it beside a wrapper's own key, as AveragedModel has", function()
+    local model = nn.Linear(1, 1)
+    local weights = { n_averaged = dl.ones({}), ["module.weight"] = dl.full({ 1, 1 }, 2),
+      ["module.bias"] = dl.ones({ 1 }) }
+    raises(function() model:load_state_dict(weights) end, "Linear:\n  unexpected keys: n_averaged\n")
+    assert.same({ missing_keys = {}, unexpected_keys = { "n_averaged" } },
+      model:load_state_dict(weights, { strict = false }))
+    assert.equal(3, model(dl.ones({ 1 })):item())
+  end)
+
   it("reports the keys as they were given", function()
     assert.same({ missing_keys = { "0.bias" }, unexpected_keys = { "_orig_mod.1.bias" } },
       (load({ "_orig_mod.0.", "_orig_mod.1." }, { strict = false })))

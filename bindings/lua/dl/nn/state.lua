@@ -79,6 +79,7 @@ end
 
 --- The keys of `tensors`, by what they would be without PyTorch's wrappers. torch.compile adds "_orig_mod." at any
 --- depth, and the data-parallel wrappers "module." before all keys; that is dropped if more of the module's then match.
+--- A wrapper's own keys, such as AveragedModel's "n_averaged", stay as they are.
 ---@param saved dl.nn.Part[]
 ---@param tensors table
 ---@return table<string, any>
@@ -98,13 +99,14 @@ local function unwrapped_keys(saved, tensors)
     end
     return result
   end
-  local best = {}
+  local best, own = {}, {}
+  for _, part in ipairs(saved) do own[part.name] = true end
   for key in pairs(tensors) do best[tostring(key)] = key end
   local keys = renamed(best, function(name) return (name:gsub("%f[^.%z]_orig_mod%.", "")) end) or best ---@type table?
   for _ = 0, MAX_WRAPPERS do
     if not keys then break end
     if matches(keys) > matches(best) then best = keys end
-    keys = renamed(keys, function(name) return name:match("^module%.(.*)") end)
+    keys = renamed(keys, function(name) return name:match("^module%.(.*)") or not own[name] and name end)
   end
   return best
 end

@@ -1,8 +1,11 @@
 -- Rows of the database as the API shows them.
+local command = require("lab.experiments.command")
 local json = require("dl.train.json")
 local system = require("lab.system")
 
 local views = {}
+
+local PARTLY_DONE = "state NOT IN ('COMPLETED', 'ERROR') AND invalid IS NULL AND length > 0" -- of a trial, in SQL
 
 ---@param row table
 ---@param names string
@@ -11,6 +14,26 @@ local function pick(row, names)
   local shown = {}
   for name in names:gmatch("%S+") do shown[name] = row[name] end
   return shown
+end
+
+--- The sum of the shares of their full length that an experiment's open and cancelled trials have trained.
+---@param database lab.Database
+---@param id integer
+---@return number
+local function partly_done(database, id)
+  local config = json.decode(database:value("SELECT config FROM experiments WHERE id = ?", id), "the configuration")
+  local full = config.searcher.max_length or { count = config.searcher.max_time }
+  local condition = " FROM trials WHERE experiment_id = ?1 AND " .. PARTLY_DONE
+  if not full.count then return 0 end
+  if full.unit ~= "records" then
+    return database:value("SELECT total(min(1, length / ?2))" .. condition, id, full.count)
+  end
+  local sum = 0
+  for _, trial in ipairs(database:rows("SELECT length, hyperparameters" .. condition, id)) do
+    local values = json.decode(trial.hyperparameters, "hyperparameters")
+    sum = sum + math.min(1, trial.length / command.counted(config, values, full.count))
+  end
+  return sum
 end
 
 --- Experiments with what their trials come to, the newest first.
@@ -24,12 +47,14 @@ function views.experiments(database, condition, ...)
     .. " ORDER BY id DESC", ...)
   for _, row in ipairs(rows) do
     local counts = database:row([[SELECT count(*) AS trials, total(state = 'RUNNING') AS running,
-      total(ended IS NOT NULL AND invalid IS NULL) AS ended, total(state = 'ERROR') AS failed FROM trials
-      WHERE experiment_id = ?]], row.id)
+      total(state = 'COMPLETED') AS completed, total(state = 'ERROR') AS failed, total(]] .. PARTLY_DONE
+      .. ") AS partial FROM trials WHERE experiment_id = ?", row.id)
     local best = database:row([[SELECT id, best_value FROM trials WHERE experiment_id = ? AND best_value IS NOT NULL
       AND state != 'ERROR' ORDER BY best_value * ?, id LIMIT 1]], row.id, row.smaller_is_better or -1) or {}
     row.trials, row.running_trials, row.failed_trials = counts.trials, counts.running, counts.failed
-    row.progress = row.state == "COMPLETED" and 1 or counts.ended / row.max_trials
+    row.progress = row.state == "COMPLETED" and 1
+      or (counts.completed + counts.failed + (counts.partial > 0 and partly_done(database, row.id) or 0))
+      / row.max_trials
     row.best_trial_id, row.best_value, row.seconds = best.id, best.best_value, (row.ended or system.now()) - row.created
     local labels = row.labels --[[@as string]]
     row.labels, row.archived = json.decode(labels, "the labels"), row.archived ~= nil

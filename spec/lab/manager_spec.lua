@@ -65,6 +65,17 @@ describe("the manager", function()
     end)
   end
 
+  it("counts the part that a trial has trained as progress, also once it is killed", function()
+    for _, searcher in ipairs({ { max_length = { epochs = 4 } }, { max_length = { records = 80 } } }) do
+      searcher.name = "single"
+      local path = fixture:create({ searcher = searcher, hyperparameters = { gate = gate, global_batch_size = 2 } })
+      fixture:run_until(function() return fixture:call("GET", path).best_value end)
+      assert.equal(0.25, fixture:call("GET", path).progress)
+      fixture:call("POST", path .. "/kill")
+      assert.equal(0.25, fixture:finish(path).progress)
+    end
+  end)
+
   it("lets a script save after the shell that started it has died", function()
     local path, trial = start_gated({ fate = "slow" }, 'echo $$ >shell; dlrun trial.lua "$@"; true')
     local shell = tonumber(files.read(fixture.folder .. "/experiments/1/code/shell"))

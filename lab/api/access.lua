@@ -1,5 +1,6 @@
 -- What routes share: finding a row, the right to change it, and reading files without leaving the lab.
 local disk = require("lab.disk")
+local json = require("dl.train.json")
 local refuse = require("lab.refuse")
 
 local access = {}
@@ -20,8 +21,30 @@ end
 
 ---@param user lab.User
 ---@param row { owner: string }
+---@return boolean
+function access.is_owner(user, row) return user.admin or user.name == row.owner end
+
+---@param user lab.User
+---@param row { owner: string }
 function access.check_owner(user, row)
-  if not user.admin and user.name ~= row.owner then refuse(403, "only %s or an admin may change this", row.owner) end
+  if not access.is_owner(user, row) then refuse(403, "only %s or an admin may change this", row.owner) end
+end
+
+--- An experiment's or a task's configuration. Its variables often hold passwords, so others get only their names, and
+--- in place of a text that has any, the same as JSON.
+---@param user lab.User
+---@param row { owner: string, config: string, config_text: string }
+---@return table config
+---@return string text
+function access.config(user, row)
+  local config, has_hidden = json.decode(row.config, "the configuration"), false
+  config.environment = json.map(config.environment)
+  if access.is_owner(user, row) then return config, row.config_text end
+  for _, variables in pairs(config.environment.environment_variables or {}) do
+    for index, variable in ipairs(variables) do variables[index] = variable:match("^[^=]*=") .. "..." end
+    has_hidden = true
+  end
+  return config, has_hidden and json.encode(config, { indent = true }) .. "\n" or row.config_text
 end
 
 --- Checks the parameter `points` of a route that gives curves.

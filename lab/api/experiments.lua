@@ -91,11 +91,14 @@ return {
     takes = { config = "string!", config_name = "string", overrides = "strings", files = "table",
       environment = "strings", paused = "boolean", dry_run = "boolean" },
     run = function(...) return require("lab.api.creation").create(...) end },
-  { "GET", "/experiments/:id", run = function(lab, _, parameters)
+  { "GET", "/experiments/:id", run = function(lab, user, parameters)
     local row = access.find(lab, "experiment", parameters.id)
-    local shown, config = summary(lab, row.id), json.decode(row.config, "the configuration")
-    shown.config, shown.config_text, shown.notes = config, row.config_text, row.notes or ""
-    shown.brackets, shown.folder = brackets_of(config.searcher), lab:path("experiments/%d", row.id)
+    local shown = summary(lab, row.id)
+    shown.config, shown.config_text = access.config(user, row)
+    shown.notes = row.notes or ""
+    shown.problem = row.state == "ERROR" and lab.database:value([[SELECT 'Trial ' || id || ': ' || problem FROM trials
+      WHERE experiment_id = ? AND problem IS NOT NULL ORDER BY id LIMIT 1]], row.id) or nil
+    shown.brackets, shown.folder = brackets_of(shown.config.searcher), lab:path("experiments/%d", row.id)
     return shown
   end },
   { "PATCH", "/experiments/:id", run = edit,

@@ -42,20 +42,11 @@ local function list(lab, _, parameters)
   return { tasks = tasks }
 end
 
---- A configuration's variables often hold passwords, so others get only their names.
 ---@type fun(lab: lab.Lab, user: lab.User, parameters: table): table
 local function show(lab, user, parameters)
   local task, row = find(lab, parameters.id), access.find(lab, "task", parameters.id)
-  task.config = json.decode(row.config, "the configuration")
-  task.config.environment = json.map(task.config.environment)
+  task.config, task.config_text = access.config(user, row), access.is_owner(user, row) and row.config_text or nil
   task.working_folder = row.working_folder or lab:path("tasks/%d", task.id)
-  if pcall(access.check_owner, user, task) then
-    task.config_text = row.config_text
-    return task
-  end
-  for _, variables in pairs(task.config.environment.environment_variables or {}) do
-    for index, variable in ipairs(variables) do variables[index] = variable:match("^[^=]*=") .. "..." end
-  end
   return task
 end
 
@@ -72,7 +63,7 @@ end
 ---@type fun(lab: lab.Lab, user: lab.User, parameters: table): table
 local function connection(lab, user, parameters)
   local task = find(lab, parameters.id)
-  if not pcall(access.check_owner, user, task) then refuse(403, "only %s or an admin may open this", task.owner) end
+  if not access.is_owner(user, task) then refuse(403, "only %s or an admin may open this", task.owner) end
   if task.kind == "command" then refuse(409, "task %d is a command, which has nothing to open", task.id) end
   if task.killed or task.ended then refuse(409, "%s %d has ended", task.kind, task.id) end
   ---@type any

@@ -19,19 +19,13 @@ local COLUMNS = { { "id" }, { "name" }, { "owner" }, { "state" }, { "searcher" }
 local function trials_of(client, id) return client:call("GET", ("/experiments/%d/trials"):format(id)).trials end
 
 --- Prints how an experiment has ended.
----@param client lab.Client
 ---@param experiment table
 ---@return integer status
-local function conclude(client, experiment)
+local function conclude(experiment)
   local best = experiment.best_value and (": the best %s is %s, in trial %d"):format(experiment.metric,
     output.cell(experiment.best_value), experiment.best_trial_id)
   print(output.plain(("Experiment %d is %s%s"):format(experiment.id, experiment.state, best or "")))
-  for _, trial in ipairs(experiment.state == "ERROR" and trials_of(client, experiment.id) or {}) do
-    if trial.problem then
-      print(output.cell(("Trial %d: %s"):format(trial.id, trial.problem)))
-      break
-    end
-  end
+  if experiment.problem then print(output.cell(experiment.problem)) end
   return experiment.state == "COMPLETED" and 0 or 1
 end
 
@@ -95,7 +89,7 @@ local function wait(client, options)
     experiment = client:call("GET", "/experiments/" .. options.id)
     return experiment.ended or system.clock() >= deadline
   end)
-  return conclude(client, experiment)
+  return conclude(experiment)
 end
 
 ---@param client lab.Client
@@ -133,7 +127,7 @@ return require("lab.cli.verbs").subcommand("experiment", "Runs and follows exper
       { "-f --follow", "Print its logs until it ends." }, { "--json", "Print JSON." } },
     run = function(client, options)
       local id = require("lab.cli.create")(client, options).id
-      if id and options.follow then return conclude(client, print_logs(client, { id = id, follow = true })) end
+      if id and options.follow then return conclude(print_logs(client, { id = id, follow = true })) end
     end },
   { "list ls", "List the experiments.", flags = { { "-a --all", "Archived ones too." } }, lists = true,
     run = function(client, options)

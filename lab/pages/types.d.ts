@@ -35,6 +35,7 @@ interface Experiment {
 interface WholeExperiment extends Experiment {
   config: { searcher: { max_length?: { unit: string }; time_metric?: string } };
   config_text: string;
+  problem?: string;
   notes: string;
   folder: string;
   brackets: { trials: number; concurrent: number; rungs: number[] }[];

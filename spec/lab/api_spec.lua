@@ -40,6 +40,14 @@ describe("the API", function()
     assert.equal("mine", fixture:call("PATCH", path, { name = "mine" }).name)
   end)
 
+  it("shows the values of an experiment's variables only to the owner or an admin", function()
+    path = fixture:create({ environment = { environment_variables = { "API_KEY=hidden" } } })
+    assert.matches("API_KEY=hidden", fixture:call("GET", path).config_text)
+    fixture.user = { name = "bob" }
+    assert.matches("API_KEY=...", fixture:call("GET", path).config_text, 1, true)
+    assert.not_matches("hidden", json.encode(fixture:call("GET", path)))
+  end)
+
   it("abridges a comparison for the pages", function()
     local whole = fixture:call("GET", "/comparison", { trials = "1" }).trials[1]
     local brief = fixture:call("GET", "/comparison", { trials = "1", brief = true }).trials[1]

@@ -47,7 +47,9 @@ describe("the manager", function()
       if index ~= 4 then assert.equal(expected[2], fixture:ledger(trials[index])) end -- NaN is killed when it is seen
       assert.matches(expected[3] or "^$", trials[index].problem or "")
     end
-    assert.equal("ERROR", fixture:finish(fixture:create({ entrypoint = "no-such-program" })).state)
+    assert.is_nil(experiment.problem)
+    experiment = fixture:finish(fixture:create({ entrypoint = "no-such-program" }))
+    assert.same({ "ERROR", "Trial 9: exit status 127" }, { experiment.state, experiment.problem })
   end)
 
   for fate, status in pairs({ none = 75, content = 0 }) do

@@ -4,7 +4,7 @@ import { button, dialog, h, link, patch } from "../dom.js";
 import { duration, metric, moment } from "../format.js";
 import { experimentButtons, labelsOf } from "../listings.js";
 import { navigate } from "../page.js";
-import { facts, heading, meter } from "../parts.js";
+import { facts, heading, meter, problemNote } from "../parts.js";
 import { checkpointsTab, configTab, rungsTab, trialsTab } from "./experiment_tabs.js";
 
 /** @typedef {import("../page.js").Page} Page */
@@ -46,6 +46,7 @@ function summary(page, experiment, tabPath) {
           ? tidyButtons(page, experiment)
           : experimentButtons(page, experiment, true),
     }),
+    problemNote(experiment.problem),
     facts([
       [
         `Best ${experiment.metric}`,

@@ -224,6 +224,15 @@ a plain one,COMPLETED,1,-1,TIME
     })()]]))
   end)
 
+  it("say why an experiment has failed", function()
+    local path = fixture:create({ entrypoint = { "sh", "-c", 'echo "$0"; exit 2', MARKUP } })
+    fixture.lab.starts_manager = true
+    fixture.lab:wake(true)
+    visit(path)
+    await_texts(".callout", { "Trial 94: exit status 2: " .. MARKUP })
+    assert_nothing_planted()
+  end)
+
   it("say what is not there", function()
     visit("/trials/999")
     assert.same({ "Not found", "there is no trial 999" }, browser:texts("h1, .problem"))

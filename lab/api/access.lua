@@ -134,7 +134,9 @@ function access.log(lab, log, parameters, has_ended)
   local offset = math.min(parameters.offset or path and parameters.tail and tail_offset(path, size, parameters.tail)
     or 0, size)
   local text = path and disk.read(path, offset, math.min(LOG_BLOCK, size - offset)) or ""
-  if offset + #text < size then text = text:sub(1, -5) .. text:sub(-4):gsub("[\192-\255][\128-\191]*$", "") end
+  local last = text:sub(-4):match("[\192-\255][\128-\191]*$")
+  local has_more = not has_ended or offset + #text < size
+  if last and has_more and not json.is_utf8(last) then text = text:sub(1, -#last - 1) end
   return { text = text, next_offset = offset + #text, size = size, finished = has_ended and offset + #text >= size }
 end
 

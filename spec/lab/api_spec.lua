@@ -108,6 +108,14 @@ describe("the API", function()
     assert.equal(pieces[1], fixture:call("GET", "/trials/1/log", { tail = 9 }).text)
   end)
 
+  it("holds back a character that a running job has written in part", function()
+    local function read(text, has_ended)
+      disk.write(fixture.folder .. "/jobs/log", text)
+      return require("lab.api.access").log(fixture.lab, "jobs/log", {}, has_ended).text
+    end
+    assert.same({ "a", "a█", "a\226\150" }, { read("a\226\150", false), read("a█", false), read("a\226\150", true) })
+  end)
+
   it("keeps code inside its folder and within limits", function()
     local function refusal(...)
       return fixture:refusal("POST", "/experiments", { config = support.config(), files = { support.code()[1], ... } })

@@ -29,4 +29,6 @@ form.addEventListener("submit", async (event) => {
     problem.textContent = "the server does not answer";
   }
 });
-form.querySelector("input")?.focus();
+// Until now the browser itself would have sent the form, to an address that takes none.
+form.querySelector("button")?.removeAttribute("disabled");
+if (!form.contains(document.activeElement)) form.querySelector("input")?.focus();

@@ -81,6 +81,13 @@ function system.account()
   return entry ~= nil and ffi.string(entry[0]) or tostring(C.lab_getuid())
 end
 
+--- The account's shell in /etc/passwd, or wherever accounts come from.
+---@return string
+function system.login_shell()
+  local entry = C.lab_getpwuid(C.lab_getuid())
+  return entry ~= nil and entry[5] ~= nil and ffi.string(entry[5]) or "" -- the two ids share one pointer's room
+end
+
 --- The cores that this process may use.
 ---@return integer[]
 function system.cores()

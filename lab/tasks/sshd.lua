@@ -40,10 +40,16 @@ function sshd.job_variables()
   return kept
 end
 
+--- Whether a shell runs nothing, as is usual for an account that was made for a server.
+---@param shell string
+---@return boolean
+local function is_closed(shell) return (shell:find("/nologin$") or shell:find("/false$")) ~= nil end
+
 ---@return string program
 function sshd.user_shell()
   local shell = os.getenv("SHELL") or ""
-  return shell:find("^/") and disk.kind(shell) == "file" and shell or system.find_program("bash") or "/bin/sh"
+  local is_usable = shell:find("^/") and disk.kind(shell) == "file" and not is_closed(shell)
+  return is_usable and shell or system.find_program("bash") or "/bin/sh"
 end
 
 --- What sshd runs for each connection. It gives back the job's variables and folder, which sshd does not pass on.
@@ -71,7 +77,8 @@ local function configuration(program, folder, is_public)
     "AddressFamily inet", "ListenAddress " .. (is_public and "0.0.0.0" or "127.0.0.1"),
     "HostKey " .. sshd.quote(folder .. "/host_key"), "PidFile " .. sshd.quote(folder .. "/sshd.pid"),
     "AuthorizedKeysFile " .. sshd.quote(folder .. "/key.pub", true),
-    "AuthenticationMethods publickey", "PasswordAuthentication no", "LoginGraceTime 30", "LogLevel ERROR",
+    "AuthenticationMethods publickey", "PasswordAuthentication no", "LoginGraceTime 30",
+    "LogLevel INFO", -- below this it does not say why it refuses a login, such as that the account is locked
     "StrictModes no", -- it would refuse a lab in a group's folder; the keys' own is private
     "PrintMotd no", "ClientAliveInterval 60",
     "ForceCommand exec " .. system.quote({ system.program, "--device", "cpu", "-e",
@@ -103,7 +110,10 @@ end
 ---@return lab.Connection connection
 ---@return integer pid
 function sshd.start(keeper, program, is_public)
-  local folder = keeper.secrets
+  local folder, shell = keeper.secrets, system.login_shell()
+  if is_closed(shell) then
+    error(("sshd can run nothing for the account %s, whose login shell is %s"):format(system.account(), shell), 0)
+  end
   local host_key = make_key(folder .. "/host_key")
   make_key(folder .. "/key")
   disk.write_json(folder .. "/session.json",

@@ -69,6 +69,15 @@ describe("dlrun shell", function()
     assert.matches("has no SSH server", fixture:dlrun("shell", "show_ssh_command", "1").stderr)
   end)
 
+  it("says that an account without a login shell can have no SSH server, and still gives it a terminal", function()
+    assert.equal(fixture:shell('getent passwd "$(id -u)"').stdout:match("([^:\n]*)\n") or "", system.login_shell())
+    local login_shell = system.login_shell
+    finally(function() system.login_shell = login_shell end)
+    system.login_shell = function() return "/usr/sbin/nologin" end
+    assert.error_matches(function() sshd.start({}, "sshd") end, "whose login shell is /usr/sbin/nologin")
+    support.with_variable("SHELL", "/bin/false", function() assert.matches("sh$", sshd.user_shell()) end)
+  end)
+
   with_ssh("does without tmux, through SSH", function()
     fixture.env.PATH = tasks.path_with("sh env timeout ssh ssh-keygen stty setsid")
     local screen = fixture:terminal("shell start")
@@ -97,6 +106,7 @@ describe("dlrun shell", function()
 
     local other_key = ssh[1]:gsub("%-1/key", "-2/key")
     assert.matches("Permission denied %(publickey%)", fixture:shell(other_key .. " true").stderr)
+    support.await(function() return fixture:log(1):find("by authenticating user") end)
     local other_server = ssh[1]:gsub("%-p %d+", "-p " .. connections[2].port)
     assert.matches("Host key verification failed", fixture:shell(other_server .. " true").stderr)
     assert.equal(403, (fixture.base:refusal("GET", "/tasks/1/connection", nil, { name = "bob" })))

@@ -65,6 +65,10 @@ local function run_chunk(arguments, chunk, problem)
   if #arguments > 7000 then chunk() else chunk(unpack(arguments)) end
 end
 
+-- Commands of Determined's `det`, and ours for the same.
+local DET_COMMANDS = { e = "experiment", t = "trial", u = "user", cmd = "task", command = "task",
+  checkpoint = "experiment download", agent = "slot list", master = "server" }
+
 --- Says so if `path` seems to be a mistyped command, a data file or Python.
 ---@param path string
 ---@param problem string from loadfile
@@ -72,6 +76,7 @@ end
 local function explain_unloadable(path, problem)
   local file = io.open(path, "rb")
   if not file then
+    if DET_COMMANDS[path] then return ("%s; did you mean `dlrun %s`?"):format(problem, DET_COMMANDS[path]) end
     local names = {}
     for index, entry in ipairs(require("cli.subcommands")) do names[index] = entry.name end
     return problem .. require("dl.errors").suggest(path, names)

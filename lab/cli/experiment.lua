@@ -29,14 +29,32 @@ local function conclude(experiment)
   return experiment.state == "COMPLETED" and 0 or 1
 end
 
+--- A function that gives the experiment as it is now. When a pause begins it says so, or the wait would seem to hang.
+---@param client lab.Client
+---@param id integer
+---@param is_waiting boolean?
+---@return fun(): table
+local function watcher(client, id, is_waiting)
+  local state
+  return function()
+    local experiment = client:call("GET", "/experiments/" .. id)
+    if is_waiting and experiment.state == "PAUSED" and state ~= "PAUSED" then
+      io.stderr:write(("Experiment %d is PAUSED; waiting for `dlrun experiment activate %d`\n"):format(id, id))
+    end
+    state = experiment.state
+    return experiment
+  end
+end
+
 --- Prints the logs of all trials, each line after its trial's id.
 ---@param client lab.Client
 ---@param options table
 ---@return table experiment
 local function print_logs(client, options)
   local readers, experiment, tail = {}, {}, options.tail
+  local look = watcher(client, options.id, options.follow)
   output.follow(options.follow, function()
-    experiment = client:call("GET", "/experiments/" .. options.id)
+    experiment = look()
     for _, trial in ipairs(trials_of(client, options.id)) do
       if readers[trial.id] == nil then
         readers[trial.id] = { path = ("/trials/%d/log"):format(trial.id), tail = tail,
@@ -83,13 +101,13 @@ end
 ---@param options table
 ---@return integer status
 local function wait(client, options)
-  local experiment
+  local look, experiment = watcher(client, options.id, true), nil
   local deadline = system.clock() + (options.timeout or math.huge)
   output.follow(true, function()
-    experiment = client:call("GET", "/experiments/" .. options.id)
+    experiment = look()
     return experiment.ended or system.clock() >= deadline
   end)
-  return conclude(experiment)
+  return conclude(assert(experiment))
 end
 
 ---@param client lab.Client

@@ -17,7 +17,8 @@ local COLUMNS = { { "id" }, { "kind" }, { "owner" }, { "description" }, { "state
 function tasks.start_flags(...)
   return { { "--config-file FILE", "The task's configuration, in YAML." },
     { "--config KEY=VALUE", "Set one of its keys, as in resources.slots=4." },
-    { "-c --context DIR", "Work in a copy of this folder. Default: in the current folder itself." },
+    { "-c --context DIR", "Work in a copy of this folder. Default: in the current folder itself, or through a server "
+      .. "in an empty one." },
     { "-d --detach", "Print the task's id, and do not wait for it." }, ... }
 end
 
@@ -33,6 +34,11 @@ function tasks.say(format, ...) io.stderr:write(output.plain(format:format(...))
 function tasks.start(client, kind, options)
   local files, notes = nil, {}
   if options.context then files, notes = code.gather(options.context) end
+  for _, word in ipairs(not client.lab and not options.context and options.command or {}) do
+    if word:find("^[^/]") and disk.kind(word) == "file" and not notes[1] then
+      notes[1] = ("%s is not sent to the server; `--context .` sends this folder"):format(word)
+    end
+  end
   local task = client:call("POST", "/tasks", { kind = kind, config_name = options.config_file, files = files,
     config = options.config_file and code.read_config(options.config_file), overrides = options.config,
     command = options.command, repl = options.repl, public = options.public, environment = client:environment(),
@@ -43,7 +49,8 @@ function tasks.start(client, kind, options)
   if options.detach then
     print(task.id)
   else
-    tasks.say("Started %s %d. It goes on without this terminal; `dlrun %s kill %d` ends it.", kind, task.id,
+    tasks.say("Started %s %d. It goes on without this terminal; %s`dlrun %s kill %d` ends it.", kind, task.id,
+      kind == "shell" and ("`dlrun shell open %d` returns to it, and "):format(task.id) or "",
       kind == "command" and "task" or kind, task.id)
   end
   return task
@@ -68,7 +75,7 @@ function tasks.await(client, kind, id)
   local task, told, began = nil, nil, os.time()
   output.follow(true, function()
     task = tasks.find(client, kind, id)
-    local news = task.reason and "Waiting for Slurm: " .. task.reason
+    local news = task.reason and (task.pool == "slurm" and "Waiting for Slurm: " or "Waiting: ") .. task.reason
       or task.state == "PENDING" and ("Waiting for %d slot(s); `dlrun job list` shows the queue."):format(task.slots)
     if news and news ~= told and os.time() > began + 1 then
       told = news

@@ -1,5 +1,6 @@
 -- A subcommand with verbs, such as `dlrun experiment list`. lua-argparse reads the words and lays out the help.
 local argparse = require("argparse")
+local disk = require("lab.disk")
 local refuse = require("lab.refuse")
 
 local verbs = {}
@@ -45,7 +46,10 @@ local function connect(options)
   local url = options.server or not options.lab and (os.getenv("DLR_SERVER") or ""):match(".+")
   if url then return require("lab.remote").open(url, options.ca_file) end
   if options.ca_file then refuse(400, "--ca-file is for a server; name one with --server or $DLR_SERVER") end
-  return require("lab.client").open(options.lab)
+  local is_new = options.lab and disk.is_gone(options.lab)
+  local client = require("lab.client").open(options.lab)
+  if is_new then io.stderr:write("Note: ", options.lab, " did not exist, and is now a new lab\n") end
+  return client
 end
 
 ---@param parser any

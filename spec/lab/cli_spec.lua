@@ -22,6 +22,16 @@ describe("dlrun experiment", function()
     return run("experiment", "create", "c.yaml", ...)
   end
 
+  it("says that it waits for a paused experiment, that it has made a lab, and what det's commands are here", function()
+    create({}, "--paused")
+    assert.equal("Experiment 1 is PAUSED; waiting for `dlrun experiment activate 1`\n",
+      fixture:dlrun("experiment", "wait", "1", "--timeout=0").stderr)
+    for _, said in ipairs({ "Note: typo did not exist, and is now a new lab\n", "" }) do
+      assert.equal(said, fixture:dlrun("experiment", "list", "--lab", "typo").stderr)
+    end
+    assert.matches("did you mean `dlrun task`?", fixture:dlrun("cmd", "run", "ls").stderr, 1, true)
+  end)
+
   it("runs a search from a copy of the code, and shows it", function()
     disk.write(fixture.cwd .. "/runs/big", "")
     disk.write(fixture.cwd .. "/lib/a.log", "")

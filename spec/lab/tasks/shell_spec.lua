@@ -141,6 +141,8 @@ describe("dlrun shell", function()
     fixture:terminal("shell start --context code dlrun -i sent.lua"):await("<42>")
     local ssh = fixture:output("shell", "show_ssh_command", "1")
     assert.equal(fixture.lab:path("tasks/1\n"), fixture:shell(ssh .. " pwd").stdout)
+    assert.matches("code/sent.lua is not sent to the server",
+      fixture:dlrun("task", "run", "-d", "code/sent.lua").stderr)
     log_in("bob")
     assert.equal("ada", fixture:listed("shell", "list", "--all", "--json")[1].owner)
     for _, verb in ipairs({ "show_ssh_command", "kill" }) do

@@ -130,6 +130,7 @@ for _ = 1, calls do
   if ok and result and pcall(tostring, result) then pool[math.min(#pool + 1, random(20))] = result end
 end
 pool = nil
+jit.flush() -- a trace may hold one of the first closures of a function, and so its tensors
 local native = require("dl.native")
 native.collect()
 assert(native.C.dlr_sweep(native.ctx, false) == 0, "tensors or graph nodes have leaked")

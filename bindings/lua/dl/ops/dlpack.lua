@@ -7,12 +7,13 @@ local op = require("dl.signature")
 
 local C = native.C
 
---- The tensor of each capsule that is still unused, and the pointers that from_dlpack has taken over.
-local contents, consumed = setmetatable({}, { __mode = "k" }), setmetatable({}, { __mode = "k" })
+--- The pointers that from_dlpack has taken over.
+local consumed = setmetatable({}, { __mode = "k" })
 
 --- A tensor's memory on its way to another library. It can be used once.
 ---@class dl.Capsule
 ---@field versioned boolean
+---@field private tensor dl.Tensor? until it is used
 local Capsule = {}
 Capsule.__index = Capsule
 
@@ -20,19 +21,17 @@ Capsule.__index = Capsule
 --- that must call its deleter.
 ---@return ffi.cdata*
 function Capsule:release()
-  if not contents[self] then errors.raise("to_dlpack: this capsule has been used already; export the tensor again") end
+  if not self.tensor then errors.raise("to_dlpack: this capsule has been used already; export the tensor again") end
   local export = self.versioned and C.dlr_to_dlpack_versioned or C.dlr_to_dlpack
-  local managed = export(native.ctx, native.pointer(contents[self]))
+  local managed = export(native.ctx, native.pointer(self.tensor))
   native.check()
-  contents[self] = nil
+  self.tensor = nil
   return managed
 end
 
 --- A capsule that shares the tensor's memory, for from_dlpack or for another library; see its release().
 dl.to_dlpack = op("to_dlpack(input: tensor, versioned: bool = false)", function(input, versioned)
-  local capsule = setmetatable({ versioned = versioned }, Capsule)
-  contents[capsule] = native.keep(native.call(C.dlr_detach, input))
-  return capsule
+  return setmetatable({ versioned = versioned, tensor = native.keep(native.call(C.dlr_detach, input)) }, Capsule)
 end)
 
 --- A tensor on the memory of a capsule, a `struct DLManagedTensor *` or a `struct DLManagedTensorVersioned *`, which it

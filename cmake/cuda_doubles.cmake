@@ -49,7 +49,7 @@ endif()
 # Adds the .cu files that follow to a target, compiled for the host behind the shim.
 function(dlr_host_kernels target)
   set(options -x c++ -include ${doubles_source}/shim.h -fdata-sections -fno-strict-aliasing -fno-exceptions -fno-rtti
-              -Wno-unknown-pragmas -O1 ${fusing} ${DLR_KERNEL_OPTIONS})
+              -Wno-unknown-pragmas -O1 ${fusing})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   target_sources(${target} PRIVATE ${ARGN})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
@@ -95,6 +95,7 @@ endif()
 
 add_library(double_plugin MODULE ${DLR_CUDA_HOST_SOURCES})
 dlr_host_kernels(double_plugin ${DLR_CUDA_KERNEL_SOURCES})
+target_compile_options(double_plugin PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${DLR_KERNEL_OPTIONS}>")
 set_target_properties(double_plugin PROPERTIES OUTPUT_NAME dlrun_cuda LIBRARY_OUTPUT_DIRECTORY ${doubles_folder})
 target_include_directories(double_plugin PRIVATE ${engine} ${generated})
 target_compile_definitions(double_plugin PRIVATE ${DLR_CUDA_DEFINITIONS})

@@ -38,8 +38,11 @@ static void add_bytes(lister *list, const char *bytes, size_t count) {
     if (!spend(list, count)) return;
     size_t needed = list->length + 2 * count + 1;
     if (needed > list->capacity) {
-        char *text = dlr_allocated(list->ctx, "load", realloc(list->text, needed + list->capacity));
-        if (!text) return;
+        char *text = realloc(list->text, needed + list->capacity);
+        if (!text) {
+            dlr_allocated(list->ctx, "load", NULL);
+            return;
+        }
         list->text = text;
         list->capacity += needed;
     }

@@ -85,7 +85,7 @@ def maml() -> list[float]:
     weights = first
     for step in range(2):
         gradients = torch.autograd.grad(loss_of(weights, step), weights, create_graph=True)
-        weights = [w - 0.5 * g for w, g in zip(weights, gradients)]
+        weights = [w - 0.5 * g for w, g in zip(weights, gradients, strict=True)]
     loss = loss_of(weights, 9)
     return digest(loss, torch.autograd.grad(loss, first))
 

@@ -36,7 +36,9 @@ gpu.describe_staged("on two GPUs,", function()
   jobs.it("dlrun", "cifar_large_batch.lua puts the ranks of --blocks on those of --world", function()
     local model = files.write(files.temporary_folder() .. "/model.lua", [[
       local nn = require("dl").nn
-      return nn.Sequential { nn.Conv2d(3, 8, 2, 16), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(32, 10) }]])
+      -- A bias before the norm would have only rounding errors for a gradient, which LAMB scales up to whole steps.
+      local convolution = nn.Conv2d(3, 8, 2, 16, { bias = false })
+      return nn.Sequential { convolution, nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(32, 10) }]])
     local line = "scripts/cifar_large_batch.lua --arch %s --train_images 30 --test_images 4 --batch_size 2 --epochs 1 "
       .. "--blocks 2,1 --world 1,0,1 --optimizer lamb --local_step 2 --block_step 2 --on_cuda %s"
     assert_agree("cuda:1", summary_of(line, model, "True"), summary_of(line, model, "False"))

@@ -43,7 +43,9 @@ static inline pid_t start_child(int *output) {
     if (!child) {
         dup2(ends[1], STDERR_FILENO);
         setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-        signal(SIGSEGV, SIG_DFL);
+        /* cmocka's handlers would go on to the next test, in the child. */
+        const int faults[] = {SIGSEGV, SIGILL, SIGBUS, SIGFPE, SIGSYS};
+        for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) signal(faults[i], SIG_DFL);
     }
     close(ends[1]);
     *output = ends[0];

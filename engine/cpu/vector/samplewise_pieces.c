@@ -89,7 +89,7 @@ double dlr_samplewise_cycles(const dlr_product *product, bool gradient) {
     double targets = (double)down->targets * (double)across->targets;
     double sources = (double)down->sources * (double)across->sources;
     double terms = (double)dlr_tap_count(product) * (double)channels;
-    double each = columns == 1 ? 0.7 : 0.54, copy = 0.3 * DLR_LANES + 0.5;
+    double each = columns == 1 ? 0.7 : 0.54, copy = DLR_LANES == 16 ? 7 : 0.3 * DLR_LANES + 0.5;
     double products = (gradient ? targets * terms : dlr_mean_terms(product) * targets) * each;
     double ends = gradient ? 4 * terms + targets : 2 * targets;
     double block = (double)columns * (products + ends + targets * copy) + (double)channels * sources * copy + 1000;

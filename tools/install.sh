@@ -117,12 +117,7 @@ check_cxx() {
     link_by_pkg_config "${CXX:-c++}" "$scratch/cxx/host" spec/install/cxx/host.cpp dlrun-io dlrun-parallel && run_cxx_hosts
 }
 
-install_host_tools() {
-  local packages=()
-  have pkg-config || packages+=(pkg-config)
-  have "${CXX:-c++}" || packages+=(g++)
-  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
-}
+install_host_tools() { install_missing pkg-config:pkg-config "${CXX:-c++}:g++"; }
 
 use_installed_copy() {
   if ! have pkg-config || ! have "${CXX:-c++}"; then

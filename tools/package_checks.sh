@@ -8,11 +8,7 @@ package_flags=(-DDLR_CUDA=OFF -DDLR_WERROR=ON)
 short_training=(--fold 0 --epochs 1 --maps none)
 
 install_package_tools() {
-  local pair packages=()
-  for pair in debootstrap:debootstrap luarocks:luarocks luajit:luajit git:git pkg-config:pkg-config ip:iproute2 curl:curl; do
-    PATH=$PATH:/usr/sbin have "${pair%:*}" || packages+=("${pair#*:}")
-  done
-  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+  install_missing debootstrap:debootstrap luarocks:luarocks luajit:luajit git:git pkg-config:pkg-config ip:iproute2 curl:curl
 }
 
 # trained FOLDER: whether it holds a finished run.

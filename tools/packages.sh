@@ -44,6 +44,13 @@ apt_install() {
   hash -r
 }
 
+# install_missing PROGRAM:PACKAGE...: installs, where it may, the packages whose programs are not here.
+install_missing() {
+  local pair packages=()
+  for pair in "$@"; do PATH=$PATH:/usr/sbin have "${pair%:*}" || packages+=("${pair##*:}"); done
+  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+}
+
 # install_needs NEEDS: fails, having named them, if they cannot be installed.
 install_needs() {
   local packages

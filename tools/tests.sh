@@ -133,29 +133,14 @@ install_browser() {
   if ! have chromedriver && can_install; then apt_install chromium-driver fonts-dejavu-core curl; fi
 }
 
-# spec/cli tries the completion in zsh, and lays out the man page.
-install_manual_tools() {
-  local packages=()
-  have zsh || packages+=(zsh)
-  have groff || packages+=(groff-base)
-  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
-}
-
-# The peers of spec/lab/server.
-install_server_tools() {
-  local packages=()
-  have curl || packages+=(curl)
-  have openssl || packages+=(openssl)
-  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
-}
-
-# The lab's shells need these. Debian starts an SSH daemon along with its package, so only CI installs that one.
-install_shell_tools() {
-  local packages=()
-  have tmux || packages+=(tmux)
-  have ssh || packages+=(openssh-client)
-  if [[ ${CI:-} == true ]]; then PATH=$PATH:/usr/sbin have sshd || packages+=(openssh-server); fi
-  if ((${#packages[@]} > 0)) && can_install; then apt_install "${packages[@]}"; fi
+install_lua_tools() {
+  install_cluster_tools
+  install_browser
+  install_missing zsh:zsh groff:groff-base # spec/cli tries the completion, and lays out the man page
+  install_missing curl:curl openssl:openssl # the peers of spec/lab/server
+  # The lab's shells need these. Debian starts an SSH daemon along with its package, so only CI installs that one.
+  install_missing tmux:tmux ssh:openssh-client
+  if [[ ${CI:-} == true ]]; then install_missing sshd:openssh-server; fi
 }
 
 # Some specs exchange files with these packages, and skip without $DLR_PYTHON. Their wheels are smaller than

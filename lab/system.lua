@@ -212,9 +212,24 @@ function system.detach() C.lab_setsid() end
 --- The command that calls `main(folder)` of one of our modules. $DLR_DEVICE is for the jobs, and must not stop it.
 ---@param module string
 ---@param folder string
+---@param entry string? another function than main
 ---@return string[]
-function system.module_command(module, folder)
-  return { system.program, "--device", "cpu", "-e", ('require("%s").main(...)'):format(module), folder }
+function system.module_command(module, folder, entry)
+  return { system.program, "--device", "cpu", "-e", ('require("%s").%s(...)'):format(module, entry or "main"), folder }
+end
+
+--- The variables, as NAME=value, that match none of the patterns.
+---@param variables string[]
+---@param patterns string[]
+---@return string[]
+function system.without(variables, patterns)
+  local kept = {}
+  for _, variable in ipairs(variables) do
+    local is_kept = true
+    for _, pattern in ipairs(patterns) do is_kept = is_kept and not variable:find(pattern) end
+    if is_kept then kept[#kept + 1] = variable end
+  end
+  return kept
 end
 
 --- Starts a program that outlives this process and is no child of it. It should call `system.detach`.

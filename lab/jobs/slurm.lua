@@ -11,12 +11,7 @@ local CONFIGURATIONS = { "/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", 
 --- The environment without a user's defaults for Slurm's commands. With SQUEUE_PARTITION, say, jobs would seem lost.
 ---@return string[]
 local function without_preferences()
-  local kept = {}
-  for _, variable in ipairs(system.own_environment()) do
-    local is_preference = variable:find("^SQUEUE_") or variable:find("^SINFO_") or variable:find("^SCANCEL_")
-    kept[#kept + 1] = not is_preference and variable or nil
-  end
-  return kept
+  return system.without(system.own_environment(), { "^SQUEUE_", "^SINFO_", "^SCANCEL_" })
 end
 
 --- Whether this host belongs to a cluster. It asks no controller: one that is down must not put trials on a login node.

@@ -26,7 +26,6 @@ ffi.cdef([[
   int lab_net_open(const char *path, int flags, ...) __asm__("open");
   long lab_net_read_at(int descriptor, void *bytes, size_t count, int64_t offset) __asm__("pread");
   int lab_net_close(int descriptor) __asm__("close");
-  int lab_net_fileno(void *file) __asm__("fileno");
   int lab_net_block(int how, const uint64_t *signals, void *before) __asm__("sigprocmask");
   int lab_net_signals(int descriptor, const uint64_t *signals, int flags) __asm__("signalfd");
   int lab_net_trim(size_t kept) __asm__("malloc_trim");
@@ -162,7 +161,7 @@ end
 --- The path by which another process of this account reaches an open file, even one without a name.
 ---@param file file*
 ---@return string
-function descriptors.path_of(file) return ("%s/fd/%d"):format(disk.real_path("/proc/self"), C.lab_net_fileno(file)) end
+function descriptors.path_of(file) return ("%s/fd/%d"):format(disk.real_path("/proc/self"), C.lab_fileno(file)) end
 
 --- Gives the memory that is no longer used back to the system.
 function descriptors.release_memory()

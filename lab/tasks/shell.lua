@@ -26,15 +26,12 @@ end
 ---@return string socket
 ---@return integer pid
 local function start_terminal(keeper, command)
-  local socket, script, variables = keeper.scratch .. "/tmux", keeper.scratch .. "/window", {}
+  local socket, script = keeper.scratch .. "/tmux", keeper.scratch .. "/window"
   local words = { command[1] == "dlrun" and system.program or command[1], unpack(command, 2) }
   disk.write(script, ("trap : INT QUIT\n%s\necho $? >%s/status\ntmux capture-pane -p -J >%s/screen\n"):format(
     system.quote(words), keeper.scratch, keeper.scratch))
-  for _, variable in ipairs(sshd.job_variables()) do
-    -- With these, a newer tmux has systemd move the window out of the job's control group.
-    local leads_to_systemd = variable:find("^XDG_RUNTIME_DIR=") or variable:find("^DBUS_SESSION_BUS_ADDRESS=")
-    if not leads_to_systemd then variables[#variables + 1] = variable end
-  end
+  -- With these, a newer tmux has systemd move the window out of the job's control group.
+  local variables = system.without(sshd.job_variables(), { "^XDG_RUNTIME_DIR=", "^DBUS_SESSION_BUS_ADDRESS=" })
   -- The user's keys and colours apply, but not what would end the terminal early or keep it for ever.
   disk.write(keeper.scratch .. "/tmux.conf", "source-file -q ~/.tmux.conf\nsource-file -q ~/.config/tmux/tmux.conf\n"
     .. "set -g destroy-unattached off\nset -g exit-unattached off\nset -gw remain-on-exit off\nset -gq exit-empty on\n"

@@ -30,15 +30,7 @@ end
 
 --- The job's variables, for a terminal or a connection that has some of its own.
 ---@return string[]
-function sshd.job_variables()
-  local kept = {}
-  for _, variable in ipairs(system.environment()) do
-    local is_kept = true
-    for _, pattern in ipairs(NOT_PASSED_ON) do is_kept = is_kept and not variable:find(pattern) end
-    if is_kept then kept[#kept + 1] = variable end
-  end
-  return kept
-end
+function sshd.job_variables() return system.without(system.environment(), NOT_PASSED_ON) end
 
 --- Whether a shell runs nothing, as is usual for an account that was made for a server.
 ---@param shell string
@@ -81,8 +73,7 @@ local function configuration(program, folder, is_public)
     "LogLevel INFO", -- below this it does not say why it refuses a login, such as that the account is locked
     "StrictModes no", -- it would refuse a lab in a group's folder; the keys' own is private
     "PrintMotd no", "ClientAliveInterval 60",
-    "ForceCommand exec " .. system.quote({ system.program, "--device", "cpu", "-e",
-      'require("lab.tasks.sshd").enter(...)', folder }),
+    "ForceCommand exec " .. system.quote(system.module_command("lab.tasks.sshd", folder, "enter")),
   }
   for _, name in ipairs(SFTP_FOLDERS) do
     local path = ("%s/%s/sftp-server"):format(program:match("^(.*)/[^/]*/[^/]*$") or "", name)

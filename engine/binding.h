@@ -101,6 +101,8 @@ DLR_API int dlr_backward_level(const dlr_context *ctx);
 DLR_API void dlr_backward_unwind(dlr_context *ctx, int level);
 /* The `data` of one such function that the graph no longer needs, or NULL. */
 DLR_API void *dlr_next_retired(dlr_context *ctx);
+/* For the Lua binding's `data`: a whole number that is new in this process, as a graph can outlive an interpreter. */
+DLR_API double dlr_new_callback_number(void);
 /* For a change to the cohorts: cancels a suspended pass, and refuses to go on inside a user's gradient or hook. */
 DLR_API bool dlr_check_no_pass(dlr_context *ctx, const char *name);
 

@@ -1,5 +1,6 @@
 /* Users' functions in a backward pass: how long they live, and how they are asked. */
 #include "autograd.h"
+#include "binding.h"
 #include <string.h>
 
 dlr_callback *dlr_callback_new(dlr_context *ctx, const char *name, dlr_gradient_function function, void *data,
@@ -31,8 +32,7 @@ void *dlr_next_retired(dlr_context *ctx) {
     return data;
 }
 
-/* For the Lua binding's `data`: a whole number that is new in this process, as a graph can outlive an interpreter. */
-DLR_API double dlr_new_callback_number(void) {
+double dlr_new_callback_number(void) {
     static _Atomic int64_t last;
     return (double)++last;
 }

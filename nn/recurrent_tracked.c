@@ -1,6 +1,7 @@
 /* Backpropagation through time in ordinary ops, so that an LSTM or a GRU has second derivatives. The result has h of
  * every step, so the gates and their slopes are found for all steps at once; see kernels/network.h for the operands. */
 #include "recurrent_tracked.h"
+#include "context.h"
 #include "kernels/functions.h"
 #include "kernels/recurrence.h"
 
@@ -82,7 +83,7 @@ void dlr_recurrent_tracked_grad(dlr_context *ctx, const dlr_node *node, dlr_tens
     layer l = {node->saved.attr[DLR_RECURRENT_LSTM] != 0, x->shape[0], dy->shape[2]};
     l.by_step = l.steps < INT32_MAX ? dlr_allocate(ctx, (size_t)l.steps + 1, sizeof(dlr_tensor *)) : NULL;
     if (!l.by_step) {
-        dlr_fail(ctx, DLR_ERROR_MEMORY, "%s: out of memory", node->op->name);
+        dlr_fail_host_memory(ctx, node->op->name);
         return;
     }
     l.factors[FROM_INPUT] = x;

@@ -1,9 +1,11 @@
 -- The run folder of a federated experiment: its checkpoints, Plato's CSV files, the pictures and the final model.
+local copied = require("dl.train.state").copied
 local dl = require("dl")
 local errors = require("dl.errors")
 local flatten = require("workloads.federated.experiment").flatten
 local log = require("workloads.federated.log")
 local ranks = require("dl.train.ranks")
+local saving = require("dl.optim.saving")
 local signals = require("dl.train.signals")
 local stops = require("dl.train.stops")
 
@@ -126,24 +128,13 @@ function Results:write_tables(history)
   if rows[1] then self.run:write_text(CLIENT_TABLE, dl.train.csv.encode({ "round", "client_id", "accuracy" }, rows)) end
 end
 
----@param value any
----@param clones boolean? whether tensors are copied too
----@return any
-local function copied(value, clones)
-  if dl.is_tensor(value) then return clones and value:clone() or value end
-  if type(value) ~= "table" then return value end
-  local copy = {}
-  for key, item in pairs(value) do copy[key] = copied(item, clones) end
-  return copy
-end
-
 --- The objects' states, as the next round will not change them. Only the algorithm's own tensors are ever written to.
 ---@param objects table<string, any>
 ---@return table
 local function snapshot(objects)
   local states = {}
-  for name, object in pairs(objects) do states[name] = copied(object:state_dict()) end
-  states.server.state = copied(states.server.state, true)
+  for name, object in pairs(objects) do states[name] = saving.copy(object:state_dict()) end
+  states.server.state = copied(states.server.state)
   return states
 end
 

@@ -85,6 +85,10 @@ function native.raise_pending()
   errors.raise("%s", message)
 end
 
+---@param target any a pointer or a C function
+---@return integer
+function native.address(target) return tonumber(ffi.cast("uintptr_t", target)) --[[@as integer]] end
+
 --- Raises the context's error, if it has one.
 function native.check()
   if C.dlr_error_status(ctx) ~= OK then native.raise_pending() end

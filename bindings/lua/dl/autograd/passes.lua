@@ -3,8 +3,6 @@ local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
 
-ffi.cdef("double dlr_new_callback_number(void);")
-
 local C, ctx = native.C, native.ctx
 local OK = C.DLR_OK
 
@@ -17,19 +15,13 @@ local passes = {}
 local callbacks = {}
 local has_had_callbacks = false
 
----@param data ffi.cdata*
----@return integer
-local function number_of(data)
-  return tonumber(ffi.cast("uintptr_t", data)) --[[@as integer]]
-end
-
 --- Lets go of the functions that the graph no longer needs.
 ---@return boolean any
 function passes.forget_retired()
   local data = C.dlr_next_retired(ctx)
   if data == nil then return false end
   repeat
-    callbacks[number_of(data)] = nil
+    callbacks[native.address(data)] = nil
     data = C.dlr_next_retired(ctx)
   until data == nil
   return true
@@ -56,7 +48,7 @@ local function call_without_yielding(action) string.gsub(".", ".", action) end
 
 ---@param call any a dlr_gradient_call
 local function answer(call)
-  local callback = callbacks[number_of(call.data)]
+  local callback = callbacks[native.address(call.data)]
   if not callback then errors.raise("backward: a gradient or hook in this graph belongs to another interpreter") end
   local level, needed, answers = C.dlr_backward_level(ctx), {}, {}
   for index = 1, call.input_count do

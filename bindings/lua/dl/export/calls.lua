@@ -13,18 +13,12 @@ local calls = {}
 ---@field stored string the letters of the arguments that a file stores
 ---@field writes boolean to its first argument
 
----@param pointer any
----@return number
-function calls.address(pointer)
-  return tonumber(ffi.cast("uintptr_t", pointer)) --[[@as number]]
-end
-
 ---@param library any
 ---@param name string
 ---@return number? address
 local function find(library, name)
   local found, action = pcall(function() return library[name] end)
-  return found and calls.address(action) or nil
+  return found and native.address(action) or nil
 end
 
 ---@type table<string, dl.export.Op>
@@ -42,8 +36,8 @@ while signature ~= nil do
   signature = C.dlr_model_signature_at(count)
 end
 
-local POINTWISE = { [calls.address(C.dlr_pointwise)] = "", [calls.address(C.dlr_pointwise_)] = "_" }
-local ASSIGN = calls.address(C.dlr_assign)
+local POINTWISE = { [native.address(C.dlr_pointwise)] = "", [native.address(C.dlr_pointwise_)] = "_" }
+local ASSIGN = native.address(C.dlr_assign)
 
 --- The op that a call of `action` with these arguments, those after the context, amounts to; and the op's arguments.
 ---@param action any
@@ -51,7 +45,7 @@ local ASSIGN = calls.address(C.dlr_assign)
 ---@return dl.export.Op?
 ---@return any[]
 function calls.identify(action, ...)
-  local address = type(action) == "cdata" and calls.address(action)
+  local address = type(action) == "cdata" and native.address(action)
   if POINTWISE[address] then return by_function[(...) .. POINTWISE[address]], { select(2, ...) } end
   if address == ASSIGN then return calls.ops.copy_, { select(2, ...) } end
   return by_address[address], { ... }
@@ -66,13 +60,13 @@ function calls.name_of(action)
   if type(action) ~= "cdata" then return nil end
   names = names or {}
   for _, open in ipairs({ function() return C end, native.parallel, native.io }) do
-    if names[calls.address(action)] then break end
+    if names[native.address(action)] then break end
     local opened, library = pcall(open)
     for name in opened and require("dl_declarations"):gmatch("dlr_([%w_]+)%(") or function() end do
       names[find(library, "dlr_" .. name) or 0] = name
     end
   end
-  return names[calls.address(action)]
+  return names[native.address(action)]
 end
 
 ---@param value any

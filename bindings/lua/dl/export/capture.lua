@@ -1,6 +1,5 @@
 --- Turns a model and an example into a graph that holds for any batch size, by tracing it at several.
 local Trace = require("dl.export.trace")
-local calls = require("dl.export.calls")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local generalise = require("dl.export.generalise")
@@ -74,7 +73,7 @@ local function meet(subject, module)
   module:eval()
   for _, part in ipairs(parts.under(module)) do
     if dl.is_tensor(part.value) then
-      subject.names[calls.address(native.pointer(part.value))] = part.name
+      subject.names[native.address(native.pointer(part.value))] = part.name
     end
   end
 end

@@ -5,7 +5,7 @@ local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
 
-local C, ctx, address = native.C, native.ctx, calls.address
+local C, ctx, address = native.C, native.ctx, native.address
 
 --- A tensor of the graph.
 ---@class dl.export.Value

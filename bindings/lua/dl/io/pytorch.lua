@@ -8,17 +8,13 @@ local unreadable = require("dl.io.unreadable")
 local C = native.io()
 local pytorch = {}
 
----@param pointer ffi.cdata*
----@return number
-local function address(pointer) return tonumber(ffi.cast("uintptr_t", pointer)) --[[@as number]] end
-
 --- A function that reads a tensor. Those that shared a storage in PyTorch share it again.
 ---@param file ffi.cdata*
 ---@return fun(tensor: any): dl.Tensor
 local function tensor_reader(file)
   local storages = {}
   return function(tensor)
-    local key = ("%.0f %d"):format(address(tensor.storage), tonumber(tensor.dtype))
+    local key = ("%.0f %d"):format(native.address(tensor.storage), tonumber(tensor.dtype))
     storages[key] = storages[key] or native.call(C.dlr_pytorch_storage, file, tensor)
     return native.call(C.dlr_pytorch_view, native.pointer(storages[key]), tensor)
   end
@@ -104,7 +100,7 @@ function pytorch.convert(path, file, root)
     if kind == C.DLR_PICKLED_INTEGER then return tonumber(value.integer) end
     if kind == C.DLR_PICKLED_FLOAT then return value.number end
     if kind == C.DLR_PICKLED_STRING or kind == C.DLR_PICKLED_NAME then return ffi.string(value.text, value.count) end
-    local place = address(value)
+    local place = native.address(value)
     made[place] = made[place] or kind == C.DLR_PICKLED_TENSOR and read(value.tensor) or container(value)
     return made[place]
   end

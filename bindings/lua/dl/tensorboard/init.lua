@@ -5,6 +5,7 @@ local dl = require("dl")
 local errors = require("dl.errors")
 local events = require("dl.tensorboard.events")
 local ffi = require("ffi")
+local json = require("dl.train.json")
 local protobuf = require("dl.io.protobuf")
 local summaries = require("dl.tensorboard.summaries")
 
@@ -37,12 +38,7 @@ end
 ---@param tag any
 ---@return string
 local function checked_tag(op, tag)
-  local rest = check.text(op, "the tag", tag)
-  for _, letter in ipairs({ "[\194-\223]~", "\224[\160-\191]~", "\237[\128-\159]~", "[\225-\236\238\239]~~",
-    "\240[\144-\191]~~", "[\241-\243]~~~", "\244[\128-\143]~~" }) do
-    rest = rest:gsub(letter:gsub("~", "[\128-\191]"), " ")
-  end
-  return check.that(not rest:find("[\128-\255]"), op, "the tag", "UTF-8", tag)
+  return check.that(json.is_utf8(check.text(op, "the tag", tag)), op, "the tag", "UTF-8", tag)
 end
 
 ---@class dl.tensorboard.SummaryWriter

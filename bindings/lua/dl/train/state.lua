@@ -33,11 +33,11 @@ end
 
 ---@param value any
 ---@return any copy that shares nothing with `value`
-local function copied(value)
+function state.copied(value)
   if dl.is_tensor(value) then return value:clone() end
   if type(value) ~= "table" then return value end
   local copy = {}
-  for key, item in pairs(value) do copy[key] = copied(item) end
+  for key, item in pairs(value) do copy[key] = state.copied(item) end
   return copy
 end
 
@@ -67,7 +67,7 @@ local function assign(target, saved, path, filled)
       target[key] = assign(target[key], saved[key], path == "" and tostring(key) or path .. "/" .. key, filled)
     end
   else
-    return checkpoint.moved(copied(saved), dl.is_tensor(target) and target:device() or dl.get_default_device())
+    return checkpoint.moved(state.copied(saved), dl.is_tensor(target) and target:device() or dl.get_default_device())
   end
   return target
 end

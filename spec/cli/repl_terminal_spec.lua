@@ -59,7 +59,8 @@ end)
 describe("Ctrl-C in the REPL", function()
   it("stops every kind of loop and keeps the variables, also without an editor", function()
     local screen = open("", { TERM = "dumb" })
-    screen:enter("local n = 0 function go() if n == 1000 then print('going') end n = n + 1 end")
+    -- Ctrl-C may stop the code right after the print, so whatever is checked below is done before it.
+    screen:enter("local n = 0 function go() n = n + 1 if n == 1001 then print('going') end end")
     for _, line in ipairs({
       "print('going') while true do end",
       "n = 0 while true do go() end",

@@ -1,10 +1,7 @@
 -- Groups runs that differ only in their seed, and averages their results.
 local errors = require("dl.errors")
 local json = require("dl.train.json")
-
--- Settings that say where and how a run computes, or what else it writes. The data count by their hash.
-local INCIDENTAL = "checkpoint_interval data data.data_path deterministic device download general.base_path maps out "
-  .. "results.result_path resume tensorboard"
+local summaries = require("cli.compare.summaries")
 
 ---@class compare.Statistic
 ---@field n integer the runs that have the result
@@ -102,7 +99,7 @@ end
 ---@return compare.Table
 return function(runs, results, ignore)
   local ignored, groups, by_settings, by_seeds, notes = {}, {}, {}, {}, {}
-  for name in INCIDENTAL:gmatch("%S+") do ignored[name] = false end
+  for _, name in ipairs(summaries.INCIDENTAL) do ignored[name] = false end
   for _, name in ipairs(ignore) do ignored[name] = true end
   for _, run in ipairs(runs) do
     local settings, seeds = split(run, ignored)

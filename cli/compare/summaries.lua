@@ -5,6 +5,11 @@ local summaries = {}
 
 summaries.MOST_BYTES = 16 * 2 ^ 20
 
+--- Settings that say where and how a run computes, or what else it writes. The data count by their hash.
+summaries.INCIDENTAL = { "checkpoint_interval", "data", "data.data_path", "deterministic", "device", "download",
+  "general.base_path", "maps", "out", "results.result_path", "resume", "stop_after", "stop_after_batches",
+  "tensorboard" }
+
 -- Beside its results, a summary holds these.
 local NO_RESULTS = { format_version = true, metrics_lines = true, ranks = true, settings = true, threads = true }
 

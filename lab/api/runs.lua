@@ -116,11 +116,12 @@ end
 ---@return table
 local function list(lab)
   local folders, runs, queue, seen, looked_at = { unpack(lab.shown_folders or {}) }, {}, {}, {}, 0
+  local reply = { folders = folders, runs = runs, incidental = summaries.INCIDENTAL, problems = {} }
   for number in ipairs(folders) do queue[number] = shown_place(lab, number) end
   for _, place in ipairs(queue) do
     if #runs == MOST_RUNS or looked_at > MOST_NAMES then
-      return { folders = folders, runs = runs, problems = { ("The search has stopped after %d runs; name smaller "
-        .. "folders to see all."):format(#runs) } }
+      reply.problems[1] = ("The search has stopped after %d runs; name smaller folders to see all."):format(#runs)
+      break
     elseif last_change(place) then
       runs[#runs + 1] = not seen[place.folder] and describe(place) or nil
       seen[place.folder] = true
@@ -130,7 +131,7 @@ local function list(lab)
       end
     end
   end
-  return { folders = folders, runs = runs, problems = {} }
+  return reply
 end
 
 --- The curves of a metrics.jsonl, along the first of COUNTERS that it has, or else its lines.

@@ -39,7 +39,8 @@ describe("the routes of plain run folders", function()
     assert.matches("^summary.json is damaged", runs[2].problem)
     assert.same(runs[3], fixture:call("GET", "/runs/" .. runs[3].id))
     fixture.lab.shown_folders = nil
-    assert.same({ folders = {}, runs = {}, problems = {} }, fixture:call("GET", "/runs"))
+    assert.same({ folders = {}, runs = {}, problems = {}, incidental = require("cli.compare.summaries").INCIDENTAL },
+      fixture:call("GET", "/runs"))
   end)
 
   it("give curves again only when they have changed, thinned with their extremes", function()

@@ -7,7 +7,6 @@ import { badge, clipped, createFilters, createMenu, heading } from "../parts.js"
 
 /** @typedef {import("../table.js").Column<import("../comparison.js").Entry<Run>>} Column */
 
-const INCIDENTAL = ["out", "resume", "stop_after", "checkpoint_interval"]; // settings that do not change a result
 const KNOWN_AT_END = ["script", "precision"]; // so their absence is no difference
 const HIGHER_IS_BETTER = /accuracy|score|auc|f1/i;
 
@@ -43,6 +42,8 @@ export async function show(page) {
   const feeds = new Map();
   /** @type {Run[]} */
   let runs = [];
+  /** @type {string[]} settings that do not change a result */
+  let incidental = [];
   const resultMenu = createMenu(page, "result", "Result that ranks the runs", drawAndFollow);
   /** @type {Comparison<Run>} */
   const comparison = new Comparison(page, {
@@ -69,7 +70,7 @@ export async function show(page) {
     const metrics = [...new Set(followed.flatMap((feed) => feed.series.map((series) => series.name)))].sort();
     const shown = page.query.get("metric") ?? firstOf(metrics, "validation_loss", "train_loss") ?? metrics[0] ?? "";
     const isUniform = (/** @type {string} */ name) => new Set(runs.flatMap((run) => run.settings[name] ?? [])).size < 2;
-    const hidden = [...INCIDENTAL, ...KNOWN_AT_END.filter(isUniform)];
+    const hidden = [...incidental, ...KNOWN_AT_END.filter(isUniform)];
     resultMenu.show(results, result);
     comparison.show({
       entries: runs.map((run) => ({
@@ -105,7 +106,7 @@ export async function show(page) {
   const [top, notes] = [h("div"), h("div", "stack")];
   const root = h("div", "stack", top, filters.element, comparison.element, notes);
   await page.watch(async () => {
-    /** @type {{folders: string[], runs: Run[], problems: string[]}} */
+    /** @type {{folders: string[], runs: Run[], incidental: string[], problems: string[]}} */
     const found = await page.get("/runs");
     const hint = [
       "To see the ",
@@ -117,6 +118,7 @@ export async function show(page) {
     patch(top, heading({ title: "Runs", about: found.folders.join(", ") || hint }));
     filters.element.hidden = comparison.element.hidden = found.folders.length === 0;
     page.mount("Runs", root);
+    incidental = found.incidental;
     filters.show(found.runs);
     const reads = await Promise.allSettled(comparison.chosen().map(({ id }) => feeds.get(id)?.fetch()));
     page.signal.throwIfAborted();

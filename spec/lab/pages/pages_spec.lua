@@ -49,7 +49,8 @@ describe("the pages, in Chromium,", function()
       command = { "sh", "-c", 'echo "$0"; exec sleep 600', MARKUP }, working_folder = runs })
     for index, name in ipairs({ "a plain one", FORMULA }) do
       disk.write_json(("%s/%s/summary.json"):format(runs, name), { format = "dlrun summary", format_version = 1,
-        settings = { [FORMULA] = index == 1 and -1 or FORMULA }, test_loss = index, command = MARKUP })
+        settings = { [FORMULA] = index == 1 and -1 or FORMULA, tensorboard = index == 1 }, -- which makes no column
+        test_loss = index, command = MARKUP })
       disk.write_json(("%s/%s/metrics.jsonl"):format(runs, name), { epoch = 1, validation_loss = 10 * index })
     end
     servers.add_user(fixture.folder, "ada", PASSWORD)

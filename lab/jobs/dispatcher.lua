@@ -269,7 +269,8 @@ function Dispatcher:assign()
     self.listener.write(self.lab.database.run, self.lab.database, "UPDATE lab SET manager_slots = ?", json.encode(all))
     self.published = json.encode(all)
   end
-  for _, job in ipairs(holders) do
+  -- An order can only show more slots to be taken, so a full machine needs none read.
+  for _, job in ipairs(slots.free(#all, holders)[1] and holders or {}) do
     local is_ordered, order = pcall(records.read_order, self:folder(job))
     for _, number in ipairs(is_ordered and slots.touched(all, order) or {}) do table.insert(job.numbers, number) end
   end

@@ -79,6 +79,19 @@ end
 ---@field weight number
 ---@field numbers integer[]? the slots that it holds, from 0
 
+--- The numbers of the slots that no job holds.
+---@param count integer of all slots
+---@param holders lab.Claimant[]
+---@return integer[]
+function slots.free(count, holders)
+  local taken, free = {}, {}
+  for _, job in ipairs(holders) do
+    for _, number in ipairs(job.numbers) do taken[number] = true end
+  end
+  for number = 0, count - 1 do free[#free + 1] = not taken[number] and number or nil end
+  return free
+end
+
 --- Gives free slots to waiting jobs: by priority, then to the experiment or task that has the fewest for its weight,
 --- then to the oldest. None passes a job that does not fit yet, so a large one is never starved.
 ---@param count integer of all slots
@@ -86,13 +99,9 @@ end
 ---@param waiting lab.Claimant[] oldest first; none needs more than `count`
 ---@return lab.Claimant[] chosen with their `numbers` set
 function slots.assign(count, holders, waiting)
-  local taken, free, used, chosen, left = {}, {}, {}, {}, {}
+  local free, used, chosen, left = slots.free(count, holders), {}, {}, {}
   local function group(job) return job.experiment_id or -job.id end
-  for _, job in ipairs(holders) do
-    for _, number in ipairs(job.numbers) do taken[number] = true end
-    used[group(job)] = (used[group(job)] or 0) + job.slots
-  end
-  for number = 0, count - 1 do free[#free + 1] = not taken[number] and number or nil end
+  for _, job in ipairs(holders) do used[group(job)] = (used[group(job)] or 0) + job.slots end
   for _, job in ipairs(waiting) do
     job.numbers = {}
     table.insert(job.slots == 0 and chosen or left, job)

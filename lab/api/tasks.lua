@@ -93,7 +93,8 @@ return {
     end },
   { "GET", "/tasks/:id", run = show },
   { "GET", "/tasks/:id/log", takes = access.LOG_PARAMETERS, run = function(lab, _, parameters)
-    local job = access.find(lab, "job", find(lab, parameters.id).job_id)
+    local job = lab.database:row("SELECT id, plan, state FROM jobs WHERE task_id = ?", parameters.id)
+      or refuse(404, "there is no task %d", parameters.id)
     return access.log(lab, jobs.log(job), parameters, job.state == "TERMINATED")
   end },
   { "POST", "/tasks/:id/kill", run = kill },

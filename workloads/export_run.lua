@@ -49,7 +49,8 @@ end
 ---@return dl.Tensor example
 ---@return table options
 local function exportable(flags)
-  local weights, description, path = dl.train.load_model(flags.predict)
+  local weights, stored, path = dl.train.load_model(flags.predict)
+  local description = stored
   if not description then -- weights from the cloud retrieval's original program, if --model says so
     for _, name in ipairs(require("workloads.cot.options").MODELS) do
       if name == flags.model then description = { workload = "cot", model = name } end
@@ -58,7 +59,8 @@ local function exportable(flags)
   description = description or {}
   local model, example, options
   if description.workload == "cot" or description.workload == "stocks" then
-    model, example, options = require(("workloads.%s.predict"):format(description.workload)).load(flags):exportable()
+    local predict = require(("workloads.%s.predict"):format(description.workload))
+    model, example, options = predict.restore(flags.model, weights, stored, path):exportable()
   elseif type(description.model) ~= "string" or not (description.num_classes and description.input_shape) then
     errors.raise("export: %s is from none of dlrun's scripts; build its model in Lua, and call dl.export", path)
   elseif not flags.model and (description.model_hash or description.model:find("[./]")) then

@@ -53,20 +53,22 @@ end
 
 local predict = {}
 
----@param flags { predict: string, model: string? }
+---@param choice string? the flag that names the model
+---@param weights table<string, dl.Tensor> with the next two, what dl.train.load_model gives
+---@param description table?
+---@param path string
 ---@return cot.Retriever
-function predict.load(flags)
-  local weights, description, path = dl.train.load_model(flags.predict)
+function predict.restore(choice, weights, description, path)
   if description then
-    local model = described_model(description, path, flags.model)
+    local model = described_model(description, path, choice)
     model:load_state_dict(weights)
     return Retriever.new(model, { mean = description.mean, std = description.std })
   end
-  if not flags.model then dl.flags.fail("%s does not say which model it holds; add --model_arch", path) end
-  local model = dl.train.model_maker(flags.model, MODELS)()
+  if not choice then dl.flags.fail("%s does not say which model it holds; add --model_arch", path) end
+  local model = dl.train.model_maker(choice, MODELS)()
   local keys = model:load_state_dict(weights, { strict = false })
   if #keys.missing_keys > 0 then
-    errors.raise("%s is not a %s: it lacks '%s' and %d more", path, flags.model, keys.missing_keys[1],
+    errors.raise("%s is not a %s: it lacks '%s' and %d more", path, choice, keys.missing_keys[1],
       #keys.missing_keys - 1)
   end
   dl.printf("Note: %s holds no scaling, so the original's is used; %d unused tensors are skipped", path,
@@ -103,7 +105,7 @@ end
 ---@param list cot.Scene[]
 function predict.run(flags, list)
   if dl.world.size > 1 then dl.printf("Note: rank 0 retrieves all scenes; --predict gains nothing from more ranks") end
-  local retriever = predict.load(flags)
+  local retriever = predict.restore(flags.model, dl.train.load_model(flags.predict))
   warn_of_far_inputs(list, retriever.scaling)
   flags.out = dl.train.predictions_folder(flags.out)
   local run = dl.train.open_run({ settings = flags, data_hash = scenes.hash(list), outputs = report.OUTPUTS })

@@ -27,20 +27,22 @@ end
 local predict = {}
 
 --- Code is never taken from a model file, so the user names their own model again.
----@param flags { predict: string, model: string? }
+---@param choice string? the flag that names the model
+---@param weights table<string, dl.Tensor> with the next two, what dl.train.load_model gives
+---@param description table?
+---@param path string
 ---@return stocks.Forecaster
 ---@return table description
-function predict.load(flags)
-  local weights, description, path = dl.train.load_model(flags.predict)
+function predict.restore(choice, weights, description, path)
   description = description or {}
   if description.workload ~= "stocks" then errors.raise("%s is not a model of share prices", path) end
   if not is_whole(description) then errors.raise("%s is damaged: it lacks its model's name or scaling", path) end
-  if description.model_hash and not flags.model then
+  if description.model_hash and not choice then
     dl.flags.fail("%s holds the weights of your own model; add --model with the path of %s", path, description.model)
   end
-  local make, source = dl.train.model_maker(flags.model or options.MODELS[1], options.MODELS)
+  local make, source = dl.train.model_maker(choice or options.MODELS[1], options.MODELS)
   if source.hash ~= description.model_hash then
-    dl.printf("Note: %s is not the text that these weights were trained with", flags.model)
+    dl.printf("Note: %s is not the text that these weights were trained with", choice)
   end
   local model = make({ features = #description.form.features })
   model:load_state_dict(weights)
@@ -50,7 +52,7 @@ end
 ---@param flags table<string, any>
 ---@return stocks.Forecaster, stocks.Data
 local function load_ours(flags)
-  local forecaster, description = predict.load(flags)
+  local forecaster, description = predict.restore(flags.model, dl.train.load_model(flags.predict))
   local data = sources.read(flags, description.form)
   if data.interval and description.interval and data.interval ~= description.interval then
     dl.train.warn("these bars are %s apart, and the model learnt from bars %s apart", times.duration(data.interval),

@@ -4,6 +4,7 @@ local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
+local pack = require("dl.pack")
 local passes = require("dl.autograd.passes")
 
 local C = native.C
@@ -16,10 +17,6 @@ local is_tensor = native.is_tensor
 ---@field apply fun(...: any): ...
 ---@field once_differentiable boolean? whether a second derivative is refused; by default, if it could be wrong
 ---@overload fun(...): ...
-
----@param ... any
----@return { n: integer, [integer]: any }
-local function pack(...) return { n = select("#", ...), ... } end
 
 --- What `forward` and `backward` get first. Other fields are the user's.
 local Context = {}

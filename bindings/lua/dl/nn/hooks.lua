@@ -1,15 +1,10 @@
 -- Hooks on modules. One that has any is called through this file.
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
+local pack = require("dl.pack")
 local parts = require("dl.nn.parts")
 
 local hooks = {}
-
----@param ... any
----@return { n: integer, [integer]: any }
-local function pack(...)
-  return { n = select("#", ...), ... }
-end
 
 --- What a hook's return value makes of `values`: nil leaves them, a list stands for several, and all else for one.
 ---@param values table

@@ -1,6 +1,6 @@
 --- dl.cuda: the GPUs. A `device` is an index or a name, and the current GPU if it is absent.
+local catalogue = require("dl.catalogue")
 local dl = require("dl.namespace")
-local errors = require("dl.errors")
 local ffi = require("ffi")
 local native = require("dl.native")
 local op = require("dl.signature")
@@ -110,8 +110,4 @@ end
 -- One generator serves all devices.
 cuda.manual_seed, cuda.manual_seed_all = dl.manual_seed, dl.manual_seed
 
-return setmetatable(cuda, {
-  __index = function(_, name)
-    errors.raise("dl.cuda has no '%s'%s", tostring(name), errors.suggest_member(tostring(name), errors.names_in(cuda)))
-  end,
-})
+return catalogue("dl.cuda", cuda)

@@ -121,6 +121,17 @@ function errors.suggest_member(word, candidates)
   return counterpart and "; " .. counterpart or errors.suggest(word, candidates)
 end
 
+--- Raises "`problem` 'word'", with the nearest of `known`, or else all of them if they are few.
+---@param problem string
+---@param word any
+---@param known string[]
+---@return any
+function errors.raise_unknown(problem, word, known)
+  local hint = errors.suggest_member(tostring(word), known)
+  if hint == "" and #known <= 25 then hint = "; there are " .. table.concat(known, ", ") end
+  errors.raise("%s '%s'%s", problem, tostring(word), hint)
+end
+
 --- The string keys of a table, sorted.
 ---@param names table
 ---@return string[]

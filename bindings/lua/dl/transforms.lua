@@ -1,6 +1,6 @@
 --- dl.transforms: torchvision's image transforms, run in C. See docs/datasets.md.
 local Pipeline = require("dl.datasets.pipeline")
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local check = require("dl.io.check")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")

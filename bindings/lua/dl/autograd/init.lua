@@ -1,4 +1,5 @@
 --- dl.autograd: gradients of chosen tensors, ops with a gradient of their own, and ways to check them.
+local catalogue = require("dl.catalogue")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local ffi = require("ffi")
@@ -123,9 +124,4 @@ autograd.gradcheck = checks.gradcheck
 --- dl.autograd.gradgradcheck: As dl.autograd.gradcheck, for the second derivatives.
 autograd.gradgradcheck = checks.gradgradcheck
 
-return setmetatable(autograd, {
-  __index = function(_, name)
-    errors.raise("dl.autograd has no '%s'%s", tostring(name),
-      errors.suggest_member(tostring(name), errors.names_in(autograd)))
-  end,
-})
+return catalogue("dl.autograd", autograd)

@@ -1,7 +1,7 @@
 --- dl.datasets: Public image sets, folders of images, files larger than memory, and sets of your own. See
 --- docs/datasets.md.
 local Samples = require("dl.datasets.samples")
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local check = require("dl.io.check")
 local cifar = require("dl.datasets.cifar")
 local dl = require("dl.namespace")

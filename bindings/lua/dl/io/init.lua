@@ -1,5 +1,5 @@
 --- dl.io: tensor files, plain files and folders, and datasets. Every write is atomic.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local dataset = require("dl.io.dataset")
 local files = require("dl.io.files")
 local images = require("dl.io.images")

@@ -1,5 +1,5 @@
 --- dl.models: Ready-made models with fresh weights, by name. See docs/modules.md.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local errors = require("dl.errors")
 
 ---@type table<string, any>

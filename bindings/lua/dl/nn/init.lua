@@ -1,5 +1,5 @@
 --- dl.nn: Modules, layers, losses and initialisers. See docs/modules.md.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 
 ---@type table<string, any>
 local nn = {

@@ -121,7 +121,7 @@ function Module:get_submodule(path)
       names[#names + 1] = part.name
     end
   end
-  return state.raise_unknown("get_submodule: " .. self.class_name .. " has no layer", path, names)
+  return errors.raise_unknown("get_submodule: " .. self.class_name .. " has no layer", path, names)
 end
 
 ---@param self dl.nn.Module

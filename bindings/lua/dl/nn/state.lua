@@ -22,17 +22,6 @@ function state.shape_text(x)
   return "[" .. table.concat(x:shape(), ", ") .. "]"
 end
 
---- Raises "`problem` 'word'", with the nearest of `known`, or else all of them if they are few.
----@param problem string
----@param word any
----@param known string[]
----@return any
-function state.raise_unknown(problem, word, known)
-  local hint = errors.suggest_member(tostring(word), known)
-  if hint == "" and #known <= 25 then hint = "; there are " .. table.concat(known, ", ") end
-  errors.raise("%s '%s'%s", problem, tostring(word), hint)
-end
-
 ---@param caller string
 ---@param module any
 ---@return dl.nn.Part[]

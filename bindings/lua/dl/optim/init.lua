@@ -1,6 +1,6 @@
 --- dl.optim: Optimisers, and schedules for their rates. An optimiser takes a module, tensors or parameter groups, and
 --- gives a dl.optim.Optimizer. With `group = dl.world`, gradients are averaged over the ranks. See docs/optimisers.md.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local constructor = require("dl.optim.optimizer")
 
 ---@type table<string, any>

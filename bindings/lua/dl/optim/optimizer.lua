@@ -94,7 +94,7 @@ local function merge(rule, base, given, others)
     if not found then unknown[#unknown + 1] = tostring(key) end
   end
   table.sort(unknown)
-  if unknown[1] then module_state.raise_unknown(rule.name .. ": unknown option", unknown[1], known) end
+  if unknown[1] then errors.raise_unknown(rule.name .. ": unknown option", unknown[1], known) end
   return merged
 end
 

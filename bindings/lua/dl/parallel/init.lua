@@ -1,5 +1,5 @@
 --- dl.parallel: Ways to train on several ranks, beyond an optimiser's `group`. See docs/data-parallel.md.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local dl = require("dl.namespace")
 local errors = require("dl.errors")
 local native = require("dl.native")

@@ -1,5 +1,5 @@
 --- dl.tensorboard: event files for TensorBoard, with the writer of torch.utils.tensorboard.
-local catalogue = require("dl.nn.catalogue")
+local catalogue = require("dl.catalogue")
 local check = require("dl.io.check")
 local dl = require("dl")
 local errors = require("dl.errors")

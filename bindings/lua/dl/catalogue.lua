@@ -1,5 +1,4 @@
 local errors = require("dl.errors")
-local state = require("dl.nn.state")
 
 --- Makes `entries` answer an unknown name with an error that suggests the nearest, instead of with nil.
 ---@generic T: table
@@ -10,7 +9,7 @@ local state = require("dl.nn.state")
 return function(title, entries, names)
   return setmetatable(entries, {
     __index = function(_, name)
-      state.raise_unknown(title .. " has no", name, names or errors.names_in(entries))
+      errors.raise_unknown(title .. " has no", name, names or errors.names_in(entries))
     end,
   })
 end

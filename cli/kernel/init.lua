@@ -1,6 +1,7 @@
 -- `dlrun kernel`: dlrun as a kernel of Jupyter. The process that Jupyter starts runs the cells (worker.lua). A child of
 -- it has the sockets (front.lua), and so passes on output and answers heartbeats whatever a cell is doing.
 local argparse = require("argparse")
+local verbs = require("lab.cli.verbs")
 
 ---@return any parser
 local function build_parser()
@@ -31,8 +32,7 @@ local VERBS = {
 ---@param host cli.Host
 ---@return integer? status
 return function(arguments, host)
-  local ok, options = build_parser():pparse(arguments)
-  if ok then return VERBS[options.verb](options, host) end
-  io.stderr:write(("dlrun kernel: %s\nTry `dlrun kernel --help`.\n"):format((options:gsub("\n", "; "))))
-  return 2
+  local options = verbs.parse("kernel", build_parser(), arguments)
+  if not options then return 2 end
+  return VERBS[options.verb](options, host)
 end

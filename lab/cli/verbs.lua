@@ -79,6 +79,17 @@ local function build_parser(name, description, list)
   return parser
 end
 
+--- Reads a subcommand's words, or says on standard error what is wrong with them.
+---@param name string
+---@param parser any
+---@param words string[]
+---@return table? options
+function verbs.parse(name, parser, words)
+  local ok, options = parser:pparse(words)
+  if ok then return options end
+  io.stderr:write(("dlrun %s: %s\nTry `dlrun %s --help`.\n"):format(name, options:gsub("\n", "; "), name))
+end
+
 ---@param name string
 ---@param parser any
 ---@param arguments string[]
@@ -90,11 +101,8 @@ local function execute(name, parser, arguments, run)
     are_flags = are_flags and word ~= "--"
     words[index] = are_flags and word:gsub("^%-%-[^=]*", function(flag) return (flag:gsub("_", "-")) end) or word
   end
-  local ok, options = parser:pparse(words)
-  if not ok then
-    io.stderr:write(("dlrun %s: %s\nTry `dlrun %s --help`.\n"):format(name, options:gsub("\n", "; "), name))
-    return 2
-  end
+  local options = verbs.parse(name, parser, words)
+  if not options then return 2 end
   local succeeded, result = xpcall(run, function(problem)
     return (os.getenv("DLR_TRACEBACK") or "0") ~= "0" and debug.traceback(problem) or problem
   end, options)

@@ -1,5 +1,5 @@
 /* Random network ops on every CPU path against the reference loops, and what only C callers can get wrong. */
-#include "support/trials.h"
+#include "support/allocators.h"
 
 static void random_pooling(trial *t) {
     int64_t shape[] = {between(t, 1, 4), size_up_to(t, 150), 0, 0}, size[2], stride[2], padding[2], dilation[2],
@@ -194,29 +194,18 @@ static void batch_norm_without_memory_changes_nothing(void **state) {
     assert_true(failures > 0 && successes > 0);
 }
 
-/* Refuses the request at which `*user`, counting down, passes 0. */
-static void *allocate_all_but_one(void *user, size_t bytes, size_t alignment) {
-    return (*(long *)user)-- == 0 ? NULL : aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
-}
-
-static void release_block(void *user, void *block) {
-    (void)user;
-    free(block);
-}
-
 /* Attention must then draw the same dropout again. */
 static void attention_and_einsum_survive_any_failed_allocation(void **state) {
     (void)state;
     const dlr_attention_options options = {sizeof options, .dropout = 0.5, .is_causal = true, .enable_gqa = true};
-    for (long turn = 0, left = -1; left < 0; turn++) {
-        dlr_allocator allocator = {allocate_all_but_one, release_block, &left};
-        dlr_context *ctx =
-            dlr_context_new(&(dlr_context_options){sizeof(dlr_context_options), .threads = 1, .allocator = &allocator});
+    /* Until a turn ends before the call that was to fail. */
+    for (long turn = 0; by_host.refused < by_host.calls; turn++) {
+        dlr_context *ctx = new_hosted_context();
         dlr_tensor *query = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){2, 128, 2}, 3, 1);
         dlr_tensor *key = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1, 2, 2}, 3, 1);
         dlr_tensor *mask = dlr_full(ctx, DLR_BOOL, (int64_t[]){128, 2}, 2, 1);
         assert_int_equal(dlr_set_requires_grad(ctx, key, true), DLR_OK);
-        left = turn;
+        by_host.refused = by_host.calls + turn;
         dlr_tensor *y = dlr_scaled_dot_product_attention(ctx, query, key, key, mask, &options, NULL);
         uint64_t seed, draws;
         dlr_get_random_state(ctx, &seed, &draws);
@@ -224,7 +213,9 @@ static void attention_and_einsum_survive_any_failed_allocation(void **state) {
         y = dlr_einsum(ctx, "hqf,hff,abf", (dlr_tensor *[]){y, key, key}, 3);
         assert_int_equal(dlr_error_status(ctx), y ? DLR_OK : DLR_ERROR_MEMORY);
         dlr_context_free(ctx);
+        assert_int_equal(by_host.live, 0);
     }
+    by_host.refused = -1;
 }
 
 #define SCENARIO(run) \

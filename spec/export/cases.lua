@@ -1,4 +1,5 @@
 -- The cases of spec/pytorch as models in float32, each with inputs: between them they use every op.
+local compile = require("spec.pytorch.compile")
 local dl = require("dl")
 local json = require("dkjson")
 local numbers = require("spec.pytorch.numbers")
@@ -17,15 +18,12 @@ local function make_input(spec)
 end
 
 local function make_case(record)
-  local names, inputs = { "dl", "real", "inf", "nan" }, {}
-  for index, spec in ipairs(record.inputs) do names[index + 4], inputs[index] = spec.name, make_input(spec) end
-  local body = record.lua:find("%f[%w_]return%f[^%w_]") and record.lua or "return " .. record.lua
-  local expression = assert(loadstring(("local %s = ...; %s"):format(table.concat(names, ", "), body), "=case"))
+  local results_of, inputs = compile(record), {}
+  for index, spec in ipairs(record.inputs) do inputs[index] = make_input(spec) end
   local function model(...)
     local copies = { ... } -- a case may write to its input
     for index, x in ipairs(copies) do copies[index] = x:clone() end
-    local results = { expression(dl, "float32", math.huge, 0 / 0, unpack(copies)) }
-    return unpack(dl.is_tensor(results[1]) and results or results[1])
+    return unpack(results_of(dl, "float32", copies))
   end
   return { model = model, inputs = inputs[1] and inputs or { dl.zeros({ 1 }) }, lua = record.lua }
 end

@@ -1,4 +1,5 @@
 -- Runs one recorded case in every variant, and raises at the first difference from PyTorch.
+local compile = require("spec.pytorch.compile")
 local dl = require("dl")
 local numbers = require("spec.pytorch.numbers")
 
@@ -103,13 +104,10 @@ function Case.new(record)
   for _, name in ipairs(record.skip or {}) do
     self.skip[name] = true
   end
-  local names = { "dl", "real", "inf", "nan" }
   for number, spec in ipairs(record.inputs) do
-    names[#names + 1] = spec.name
     self.sources[number] = from_list(input_values(spec, number), spec.shape, "float64")
   end
-  local body = record.lua:find("%f[%w_]return%f[^%w_]") and record.lua or "return " .. record.lua
-  self.expression = assert(loadstring(("local %s = ...; %s"):format(table.concat(names, ", "), body), "=case"))
+  self.results_of = compile(record)
   for k, expected in ipairs(record.float64 or {}) do
     if expected.tracked then
       local values = numbers.sequence(numbers.UPSTREAM_SEED + k, numbers.count(expected.shape), -1, 2)
@@ -131,8 +129,7 @@ function Case:inputs(precision, layout)
 end
 
 function Case:results(precision, inputs)
-  local results = { self.expression(placed, precision, math.huge, 0 / 0, unpack(inputs)) }
-  return #results == 1 and not dl.is_tensor(results[1]) and results[1] or results
+  return self.results_of(placed, precision, inputs)
 end
 
 local function check_header(x, expected)

@@ -22,6 +22,8 @@ dlr_tensor *dlr_attach(dlr_context *ctx, dlr_tensor *y, dlr_node *node);
 
 /* Removes all hooks of a tensor or a node. */
 void dlr_drop_hooks(dlr_context *ctx, dlr_callback **list);
+/* Gives each of two leaves the other's hooks. */
+void dlr_exchange_hooks(dlr_tensor *a, dlr_tensor *b);
 /* A user's op has one node for its inputs, and one above that for each result, of which it keeps track. */
 void dlr_custom_drop_saved(dlr_context *ctx, struct dlr_custom *custom);
 void dlr_custom_forget(struct dlr_custom *custom, const dlr_node *result);

@@ -1,5 +1,6 @@
 /* Which tensors belong to which cohort. */
 #include "cohort.h"
+#include "autograd.h"
 #include "context.h"
 #include <stdlib.h>
 
@@ -94,11 +95,7 @@ void dlr_exchange_roles(dlr_tensor *a, dlr_tensor *b) {
     b->member = first;
     if (a->member) a->member->tensor = a;
     if (b->member) b->member->tensor = b;
-    dlr_callback *hooks = a->hooks;
-    a->hooks = b->hooks;
-    b->hooks = hooks;
-    for (dlr_callback *hook = a->hooks; hook; hook = hook->next) hook->list = &a->hooks;
-    for (dlr_callback *hook = b->hooks; hook; hook = hook->next) hook->list = &b->hooks;
+    dlr_exchange_hooks(a, b);
 }
 
 double dlr_cohort_samples(const dlr_cohort *cohort) {

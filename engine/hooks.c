@@ -41,6 +41,14 @@ void dlr_drop_hooks(dlr_context *ctx, dlr_callback **list) {
     while (*list) remove_hook(ctx, *list);
 }
 
+void dlr_exchange_hooks(dlr_tensor *a, dlr_tensor *b) {
+    dlr_callback *hooks = a->hooks;
+    a->hooks = b->hooks;
+    b->hooks = hooks;
+    for (dlr_callback *hook = a->hooks; hook; hook = hook->next) hook->list = &a->hooks;
+    for (dlr_callback *hook = b->hooks; hook; hook = hook->next) hook->list = &b->hooks;
+}
+
 dlr_status dlr_retain_grad(dlr_context *ctx, dlr_tensor *x) {
     if (check_has_gradient(ctx, "retain_grad", x) && x->node) x->node->retainer = x;
     return ctx->status;

@@ -9,6 +9,7 @@ ffi.cdef([[
   int lab_clock_gettime(int clock, lab_time *time) __asm__("clock_gettime");
   int lab_nanosleep(const lab_time *time, lab_time *left) __asm__("nanosleep");
   int lab_gethostname(char *name, size_t size) __asm__("gethostname");
+  int lab_isatty(int descriptor) __asm__("isatty");
   int lab_setsid(void) __asm__("setsid");
   int lab_getpid(void) __asm__("getpid");
   int lab_getpgid(int pid) __asm__("getpgid");
@@ -66,6 +67,10 @@ function system.host_name()
   C.lab_gethostname(name, 255)
   return ffi.string(name)
 end
+
+--- Whether standard output is a terminal.
+---@return boolean
+function system.prints_to_terminal() return C.lab_isatty(1) == 1 end
 
 ---@return integer
 function system.pid() return C.lab_getpid() end

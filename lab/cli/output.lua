@@ -1,6 +1,7 @@
 -- Listings as a table, JSON or CSV, and logs.
 local json = require("dl.train.json")
 local system = require("lab.system")
+local terminal = require("lab.cli.terminal")
 
 local output = {}
 
@@ -9,7 +10,7 @@ local WIDEST_CELL, FOLLOW_INTERVAL = 60, 0.3
 --- Someone's text without what a terminal would obey.
 ---@param text string
 ---@return string
-function output.plain(text) return (text:gsub("[%z\1-\8\11-\31\127]", "?"):gsub("\194[\128-\159]", "?")) end
+function output.plain(text) return (terminal.lines(text):gsub("\r", "?")) end
 
 ---@param seconds number
 ---@return string
@@ -96,7 +97,8 @@ function output.list(options, columns, rows)
       records[index][column[1]] = value
     end
   end
-  io.write(require("dl.train.csv").encode(names, records))
+  local text = require("dl.train.csv").encode(names, records)
+  io.write(system.prints_to_terminal() and output.plain(text) or text)
 end
 
 --- Prints a line for each pair of a label and a value that is there.
@@ -114,24 +116,27 @@ output.LOG_FLAGS = { { "-f --follow", "Go on until it ends." }, { "--tail N", "S
 ---@field tail integer?
 ---@field prefix string? for each line
 ---@field offset integer?
----@field rest string? a line that waits for its end
+---@field rest string? a line or a control sequence that waits for its end
 
---- Prints what is new in a log.
+--- Prints what is new in a log: to a terminal as text with colours, and elsewhere as it is.
 ---@param client lab.Client
 ---@param reader lab.LogReader
 ---@return boolean finished
 function output.log(client, reader)
+  local is_terminal = system.prints_to_terminal()
   local stretch
   repeat
     stretch = client:call("GET", reader.path, { offset = reader.offset, tail = reader.tail })
-    local text = stretch.text
+    local text = (reader.rest or "") .. stretch.text
     if reader.prefix then
-      text = (reader.rest or "") .. text .. (stretch.finished and "\n" or "")
+      text = text .. (stretch.finished and "\n" or "")
       local ending = #text - (text:reverse():find("\n", 1, true) or #text + 1) + 1
       text, reader.rest = text:sub(1, ending):gsub("[^\n]+", reader.prefix .. "%0"), text:sub(ending + 1)
       if stretch.finished then text = text:gsub("\n\n$", "\n"):gsub("^\n$", "") end
+    elseif is_terminal and not stretch.finished then
+      text, reader.rest = terminal.split(text)
     end
-    io.write(text)
+    io.write(is_terminal and terminal.coloured(text) or text)
     local is_stuck = stretch.next_offset == reader.offset
     reader.offset = stretch.next_offset
   until is_stuck or reader.offset >= stretch.size

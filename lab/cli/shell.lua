@@ -1,5 +1,6 @@
 -- `dlrun shell`.
 local disk = require("lab.disk")
+local output = require("lab.cli.output")
 local processes = require("lab.processes")
 local refuse = require("lab.refuse")
 local sshd = require("lab.tasks.sshd")
@@ -98,6 +99,6 @@ return tasks.subcommand("shell", "Gives a shell or a REPL on the lab's slots.", 
   end },
   { "show_ssh_command show-ssh-command", "Print the ssh command for an editor.", arguments = tasks.ID, flags = { JUMP },
     run = function(client, options)
-      print(system.quote(ssh_command(tasks.connect(client, "shell", options.id), options)))
+      print(output.plain(system.quote(ssh_command(tasks.connect(client, "shell", options.id), options))))
     end },
 })

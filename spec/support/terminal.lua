@@ -57,11 +57,12 @@ end
 
 function Screen:type(keys) assert(C.terminal_write(self.master, keys, #keys) == #keys) end
 
---- Waits for a pattern, and returns all up to its end. Carriage returns and control sequences are left out.
-function Screen:await(pattern)
+--- Waits for a pattern, and returns all up to its end. Carriage returns and control sequences are left out, unless
+--- `is_raw`.
+function Screen:await(pattern, is_raw)
   local data, deadline = ffi.new("char[4096]"), os.time() + PATIENCE
   while true do
-    self.unread = self.unread:gsub("\r", ""):gsub("\27%[[%d;?]*[%a@]", "")
+    if not is_raw then self.unread = self.unread:gsub("\r", ""):gsub("\27%[[%d;?]*[%a@]", "") end
     local _, last = self.unread:find(pattern)
     if last then
       local seen = self.unread:sub(1, last)

@@ -38,6 +38,7 @@ local APPEND_OR_CREATE, READABLE, NO_HANG, EINTR = 0x441, tonumber("666", 8), 1,
 local OWN_GROUP_AND_SIGNALS = 0x0e -- POSIX_SPAWN_SETPGROUP, _SETSIGMASK and _SETSIGDEF
 -- SIGKILL, SIGSTOP and the C library's own cannot be reset, and glibc 2.17 ends a child that is told to.
 local LAST_SIGNAL, FIXED_SIGNALS = 64, { [9] = true, [19] = true, [32] = true, [33] = true }
+local PROCESS_PATIENCE = 10 -- seconds for another process to get through an exec, or to die
 
 local system = { SIGKILL = 9, MASK_BYTES = 1024 }
 
@@ -270,25 +271,59 @@ function system.run(words, seconds, environment)
   return status == 0, output
 end
 
+-- Of /proc/PID/stat: vsize, startcode, env_start and env_end.
+local MEMORY_FIELDS = "^.*%) " .. ("%S+ "):rep(20) .. "(%d+) %d+ %d+ (%d+) " .. ("%S+ "):rep(23) .. "(%d+) (%d+)"
+
+--- The size of a process's environment.
+---@param name string in /proc
+---@return number bytes infinite while it is turning into another program
+local function environment_size(name)
+  local memory, code, first, last = (disk.read("/proc/" .. name .. "/stat") or ""):match(MEMORY_FIELDS)
+  if not memory or memory == "0" then return 0 end
+  return code == "0" and math.huge or tonumber(last) - tonumber(first)
+end
+
+--- During an exec the kernel gives a part of the environment, or none, so this waits for the whole.
+---@param name string in /proc
+---@param wanted string
+---@param deadline number
+---@return boolean
+local function has_variable(name, wanted, deadline)
+  while true do
+    local environment = disk.read("/proc/" .. name .. "/environ")
+    if not environment then return false end
+    if ("\0" .. environment):find(wanted, 1, true) then return true end
+    local is_whole = #environment % 512 > 0 or #environment >= environment_size(name) -- it is read in blocks
+    if is_whole or system.clock() >= deadline then return false end
+    system.sleep(0.001)
+  end
+end
+
 --- The other live processes of this host whose environment holds `variable`.
 ---@param variable string as NAME=VALUE
 ---@param group integer? only those in this process group
 ---@return integer[]
 function system.marked(variable, group)
   local wanted, found = "\0" .. variable .. "\0", {}
+  -- Some sandboxes leave those fields empty for all processes.
+  local deadline = environment_size("self") < math.huge and system.clock() + PROCESS_PATIENCE or 0
   for _, name in ipairs(disk.list("/proc")) do
     local pid = name:find("^%d+$") and tonumber(name) --[[@as integer]]
-    local environment = pid and pid ~= system.pid() and (not group or C.lab_getpgid(pid) == group)
-      and disk.read("/proc/" .. name .. "/environ")
-    if environment and ("\0" .. environment):find(wanted, 1, true) then found[#found + 1] = pid end
+    local is_candidate = pid and pid ~= system.pid() and (not group or C.lab_getpgid(pid) == group)
+    if is_candidate and has_variable(name, wanted, deadline) then found[#found + 1] = pid end
   end
   return found
 end
 
---- Kills the processes of `system.marked(variable)`.
+--- Kills the processes of `system.marked(variable)`, and those that they have started meanwhile.
 ---@param variable string
 function system.kill_marked(variable)
-  for _, pid in ipairs(system.marked(variable)) do system.signal(pid, system.SIGKILL) end
+  local deadline = system.clock() + PROCESS_PATIENCE
+  repeat
+    local found = system.marked(variable)
+    for _, pid in ipairs(found) do system.signal(pid, system.SIGKILL) end
+    if found[1] then system.sleep(0.01) end
+  until not found[1] or system.clock() > deadline
 end
 
 return system

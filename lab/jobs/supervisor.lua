@@ -105,6 +105,8 @@ local function run(order, folder, wait)
     return processes.CANNOT_RUN
   end)
   if not has_child then return { problem = tostring(child) } end
+  -- Until the child has made its group, a signal to that would be lost.
+  while processes.is_alive(child) and not processes.leads_group(child) do system.sleep(0.001) end
   local ending = watch(order, folder, child, wait)
   ending.is_hopeless = ending.exit_status == processes.CANNOT_RUN
   system.signal(-child, system.SIGKILL)

@@ -62,6 +62,7 @@ function shell.serve(keeper, options)
   keeper:at_end(function()
     -- Connections have sessions of their own, and no variable to find them by.
     for _, pid in ipairs(server and processes.family(server) or {}) do system.signal(pid, system.SIGKILL) end
+    if server then system.reap(server, true) end -- so that its port is closed when the task has ended
   end)
   local began = system.clock()
   if has_tmux then

@@ -105,6 +105,38 @@ describe("a local job", function()
     assert.truthy(support.await(function() return (disk.read("/proc/" .. pid .. "/stat") or ") Z"):find("%) Z") end))
   end)
 
+  it("has processes that are found also in the middle of an exec", function()
+    local mark, script = "MARK=" .. disk.random_name(), 'exec /bin/sh -c "$0" "$0"'
+    local pid = assert(system.spawn({ "/bin/sh", "-c", script, script }, "/dev/null", { mark }))
+    finally(function()
+      system.signal(pid, system.SIGKILL)
+      system.reap(pid, true)
+    end)
+    support.await(function() return system.marked(mark, pid)[1] end) -- at first it has this process's variables
+    for _ = 1, 40 do assert.same({ pid }, system.marked(mark, pid)) end
+  end)
+
+  it("is stopped even before its process has a group", function()
+    local fixture, module_command = support.open(), system.module_command
+    finally(function() system.module_command = module_command end)
+    system.module_command = function(...)
+      local words = module_command(...)
+      words[#words - 1] = [[local system, stop = require("lab.system"), ... .. "/stop"
+        local detach, supervisor = system.detach, system.pid()
+        function system.detach()
+          while system.pid() ~= supervisor and not io.open(stop) do system.sleep(0.01) end
+          if system.pid() ~= supervisor then system.sleep(0.3) end -- longer than between two looks for that file
+          detach()
+        end ]] .. words[#words - 1]
+      return words
+    end
+    local path = fixture:create({ entrypoint = "sleep 600; true" })
+    fixture:run_until(function() return fixture:call("GET", path).running_trials == 1 end)
+    fixture:call("POST", path .. "/cancel")
+    fixture:finish(path)
+    assert.equal(128 + 15, fixture.lab.database:value("SELECT exit_status FROM jobs"))
+  end)
+
   it("is refused if it could never run", function()
     local fixture = support.open("max_slots: 1")
     local function problem(config)

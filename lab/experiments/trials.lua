@@ -98,8 +98,9 @@ function trials.observe(search, trial, is_final)
   local path = lab:path("%s/out/metrics.jsonl", lab.trial_folder(trial))
   local best = lab.database:value("SELECT min(best_value * ?) FROM trials WHERE experiment_id = ?",
     row.smaller_is_better or -1, row.id)
-  local before = disk.status(path)
+  local file = disk.status(path)
   local course, is_behind = metrics.take(lab.database, row, trial, path, is_final)
+  if not file or file.size < trial.metrics_offset then file = disk.status(path) end -- it has grown in between
   for index, value in ipairs(course.y) do
     if value ~= value and not trials.is_closed(trial) then
       trials.close(lab, trial, "ERROR", "kill", ("%s is NaN or infinite at %s %s"):format(row.metric,
@@ -107,9 +108,9 @@ function trials.observe(search, trial, is_final)
     end
   end
   if not is_behind then checkpoints.review(lab.database, trial, course) end
-  local is_current = before and before.size == trial.metrics_offset and course.x[#course.x] == trial.length
+  local is_current = file and file.size == trial.metrics_offset and course.x[#course.x] == trial.length
   local validation = is_current and trial.latest_value
-    and { length = trial.length, value = trial.latest_value, written = assert(before).modified } or nil
+    and { length = trial.length, value = trial.latest_value, written = assert(file).modified } or nil
   local is_best = validation and validation.value * (row.smaller_is_better or -1) < (best or math.huge)
   if is_final or validation and (policy == "all" or policy == "best" and is_best) then
     checkpoints.take(lab, trial, validation, not is_final)

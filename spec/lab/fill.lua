@@ -8,6 +8,7 @@ local space = require("lab.search.space")
 
 local CONFIG = [[
 entrypoint: "true"
+reproducibility: {experiment_seed: 1}
 hyperparameters:
   lr: {type: log, minval: -4, maxval: -1}
   width: {type: int, minval: 8, maxval: 64}

@@ -163,7 +163,6 @@ describe("the manager", function()
     files.write(fixture.folder .. "/settings.yaml", "pool: local\ndevice: cpu\nmax_slots: 1")
     local path = fixture:create({ entrypoint = "trial.lua --epochs=1000000 --pause=0.01",
       hyperparameters = { quality = { type = "double", minval = 0, maxval = 9 } },
-      reproducibility = { experiment_seed = 1 },
       searcher = { name = "adaptive_asha", time_metric = "batches", max_time = 40, max_trials = 4,
         mode = "aggressive" } })
     local best, goes_on = math.huge, 0
@@ -209,6 +208,26 @@ describe("the manager", function()
     fixture:finish(path)
     local list = fixture:call("GET", path .. "/checkpoints").checkpoints
     assert.same({ 2, 1, 3 }, { #list, list[1].length, list[2].length })
+  end)
+
+  it("keeps the checkpoint of a line that comes just as it looks", function()
+    local metrics = require("lab.experiments.metrics")
+    local take = metrics.take
+    finally(function() metrics.take = take end)
+    metrics.take = function(database, experiment, trial, file, ...)
+      metrics.take = take
+      files.write(file, '{"epoch": 1, "validation_loss": 2}\n')
+      return take(database, experiment, trial, file, ...)
+    end
+    local path = fixture:create({ entrypoint = { "sh", "-c",
+      'cd "${3#*=}"; echo >checkpoint.safetensors; : >>metrics.jsonl; exec sleep 600', "sh" } })
+    local trial = fixture:run_until(function()
+      local first = fixture:call("GET", "/trials/1")
+      return first.length and first
+    end)
+    fixture:call("POST", path .. "/kill")
+    fixture:finish(path)
+    assert.same({ 1, 2 }, { #trial.checkpoints, (trial.checkpoints[1] or {}).value })
   end)
 
   it("does not rank a checkpoint by the first of its folds alone", function()

@@ -30,7 +30,8 @@ end
 
 --- The text of a configuration. JSON is YAML.
 function support.config(overrides)
-  local config = { entrypoint = "trial.lua", searcher = { name = "single", max_length = { epochs = 3 } } }
+  local config = { entrypoint = "trial.lua", searcher = { name = "single", max_length = { epochs = 3 } },
+    reproducibility = { experiment_seed = 1 } }
   for key, value in pairs(overrides or {}) do config[key] = value end
   config.searcher.metric = config.searcher.metric or "validation_loss"
   return json.encode(config)

@@ -25,13 +25,13 @@ local url = require("lab.url")
 ---@field private daemon lab.Daemon
 ---@field private signals integer
 ---@field private connections table<number, { since: number, exchange: lab.Exchange?, is_cut: boolean? }>
-local Server = {}
+local Server = { GRACE = 3 } -- seconds for requests that have begun, once it is told to stop
 Server.__index = Server
 
 -- Each connection may also hold a file, and a process may usually have 1,024 descriptors.
 local ROOM, MOST_CONNECTIONS = 400, 450
 -- Seconds.
-local SILENCE, WAKE_INTERVAL, TIDY_DELAY, GRACE = 60, 60, 1, 3
+local SILENCE, WAKE_INTERVAL, TIDY_DELAY = 60, 60, 1
 
 ---@param path string
 ---@return string
@@ -147,7 +147,7 @@ function Server:stop()
       if state.exchange and (state.exchange.is_waiting or state.exchange.is_welcome) then return true end
     end
   end
-  local deadline = system.clock() + GRACE
+  local deadline = system.clock() + Server.GRACE
   self.pool:shut()
   while is_busy() and system.clock() < deadline do self:turn(deadline - system.clock()) end
   self.pool:close()

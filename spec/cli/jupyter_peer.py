@@ -10,7 +10,7 @@ import subprocess
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -50,7 +50,23 @@ class Kernel:
         self.manager.start_kernel(**({"env": env, "independent": True} if env else {}))
         self.client = self.manager.client()
         self.client.start_channels()
+        self.await_ready()
+
+    def await_ready(self) -> None:
+        """Waits until output arrives too. After a restart, wait_for_ready is content with that of the old kernel."""
         self.client.wait_for_ready(PATIENCE)
+        asked = set()
+
+        def has_heard() -> bool:
+            asked.add(request := self.client.kernel_info())
+            self.reply(request)
+            with suppress(queue.Empty):
+                while self.client.get_iopub_msg(timeout=0.05)["parent_header"].get("msg_id") not in asked:
+                    pass
+                return True
+            return False
+
+        wait_for(has_heard)
 
     def messages(self, request: str) -> Iterator[Message]:
         """What the kernel publishes for a request, up to its return to idle."""
@@ -253,7 +269,7 @@ def check_ending(_: Kernel) -> None:
         kernel.run("old = 1")
         kernel.start_endless("print('going') while true do end")
         kernel.manager.restart_kernel()
-        kernel.client.wait_for_ready(PATIENCE)
+        kernel.await_ready()
         assert kernel.value("old") == "nil"
         kernel.run('unflushed = io.open("unflushed", "w") unflushed:write("kept")')
         kernel.client.shutdown()

@@ -185,7 +185,7 @@ end)
 describe("the process", function()
   it("ends on Ctrl-C inside a compiled loop", function()
     local code = 'io.popen("sleep 0.1; kill -INT $PPID") while true do end'
-    assert.equal(130, process.shell('"$DLRUN" -e "$CODE"; exit $?', { env = { CODE = code }, timeout = 20 }).status)
+    assert.equal(130, process.shell('"$DLRUN" -e "$CODE"; exit $?', { env = { CODE = code } }).status)
   end)
 
   it("fails if its output was lost", function()

@@ -34,10 +34,17 @@ local function stop_if_asked()
   os.exit(fate == "content" and 0 or 75)
 end
 
-local function put(name, text)
-  local file = assert(io.open(out .. "/.new", "w"))
-  file:write(text)
-  file:close()
+--- The lab tells by their dates which checkpoint goes with which metrics, and the clock of files ticks slowly. So this
+--- waits for a later date than that of the file `after`.
+local function put(name, text, after)
+  local earlier = after and disk.status(out .. "/" .. after)
+  while true do
+    local file = assert(io.open(out .. "/.new", "w"))
+    file:write(text)
+    file:close()
+    if not earlier or disk.status(out .. "/.new").modified > earlier.modified then break end
+    system.sleep(0.001)
+  end
   assert(os.rename(out .. "/.new", out .. "/" .. name))
 end
 
@@ -61,9 +68,9 @@ for epoch = done + 1, flags.stop_after or flags.epochs or 2 do
     lines[index] = ('{"epoch":%d,"step":%d,"train_loss":%.17g,"validation_loss":%s}\n'):format(index, 10 * index,
       1 / index, fate == "nan" and index == 2 and "NaN" or ("%.17g"):format((flags.quality or 0) + 1 / index))
   end
-  put("checkpoint.safetensors", epoch)
-  put("metrics.jsonl", table.concat(lines))
+  put("checkpoint.safetensors", epoch, "metrics.jsonl")
   disk.append_line(out .. "/ledger", epoch)
+  put("metrics.jsonl", table.concat(lines)) -- last of the files, since specs kill or move a trial on seeing it
   print("epoch " .. epoch)
   stop_if_asked()
 end

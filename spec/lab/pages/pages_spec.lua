@@ -293,6 +293,7 @@ a plain one,COMPLETED,1,-1,TIME
   it("say when the server has gone", function()
     visit("/slots")
     server:stop()
-    assert.matches("the server does not answer", browser:await("$('#trouble').textContent"))
+    -- A poll may first hear that the server is stopping.
+    await_texts("#trouble", { "This page is out of date: the server does not answer. Trying again…" })
   end)
 end)

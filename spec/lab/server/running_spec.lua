@@ -90,6 +90,8 @@ support.describe("a running server", function()
 
   it("finishes what it has begun when it is told to stop", function()
     local connection
+    server:stop()
+    server = support.start(fixture.folder, {}, 100)
     fixture.lab.database:transaction(function()
       connection = blocked_change()
       system.signal(server.pid, SIGINT)

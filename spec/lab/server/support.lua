@@ -20,6 +20,7 @@ ffi.cdef([[ int spec_server_connect(int socket, const char *address, unsigned si
 
 local C = ffi.C
 local SIGTERM, IPV4, STREAM = 15, 2, 0x80001
+local WITH_GRACE = 'require("lab.server").GRACE = %d os.exit(require("lab.cli.server")({ ... }))'
 
 local started = {}
 require("busted").subscribe({ "file", "end" }, function()
@@ -38,11 +39,12 @@ function support.add_user(folder, name, password, is_admin)
 end
 
 --- Starts `dlrun server` with more words, until the end of the spec's file at most.
---- The result has `url`, `port`, `pid` and `log`, the file of its output.
-function support.start(folder, words)
+--- The result has `url`, `port`, `pid` and `log`, the file of its output. `grace` replaces the server's own.
+function support.start(folder, words, grace)
   local log = files.temporary_folder() .. "/server.log"
-  local pid = assert(system.spawn({ system.program, "server", "--lab", folder, "--port", "0", unpack(words or {}) },
-    log))
+  local command = grace and { system.program, "-e", WITH_GRACE:format(grace), "--" } or { system.program, "server" }
+  for _, word in ipairs({ "--lab", folder, "--port", "0", unpack(words or {}) }) do command[#command + 1] = word end
+  local pid = assert(system.spawn(command, log))
   local url = await(function()
     if system.reap(pid) then error("the server did not start: " .. disk.read(log), 0) end
     return (disk.read(log) or ""):match("Listening on (%S+)\n")

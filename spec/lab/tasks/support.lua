@@ -67,9 +67,14 @@ end
 
 function Fixture:log(id) return self.base:call("GET", ("/tasks/%d/log"):format(id)).text end
 
+--- Several may have been started at once, and a slow one takes the place of the first.
 function Fixture:kill_manager()
-  system.signal(support.await(function() return self.base:call("GET", "/lab").manager end).pid, system.SIGKILL)
-  support.await(function() return not self.lab:has_manager() end)
+  support.await(function() return self.lab:has_manager() end)
+  support.await(function()
+    local manager = self.base:call("GET", "/lab").manager
+    if manager then system.signal(manager.pid, system.SIGKILL) end
+    return not manager
+  end)
 end
 
 --- Ends what still runs.

@@ -8,6 +8,7 @@
 enum {
     DLR_PACKET_JOINING = 'J',
     DLR_PACKET_LEFT = 'L',
+    DLR_PACKET_STATUS = 'S', /* ahead of a failure: what the rank will exit with, if it gets that far */
     DLR_PACKET_FAILED = 'F', /* from a rank, with the cause; to all ranks, with the job's first failure */
 };
 

@@ -91,6 +91,9 @@ void dlr_job_report(const char *cause) {
 }
 
 bool dlr_job_abort(int status, const char *cause) {
+    char number[16];
+    snprintf(number, sizeof number, "%d", status);
+    dlr_job_tell(DLR_PACKET_STATUS, number);
     dlr_job_report(cause);
     if (channel < 0) return false;
     /* The keeper answers once the cause is safe with it; srun and mpirun would kill it along with the ranks. */

@@ -25,6 +25,7 @@
 typedef struct child {
     pid_t process; /* 0 once it has ended */
     int channel;   /* -1 once closed */
+    int status;    /* that it has announced, or 0 */
     bool has_left, has_reported;
 } child;
 
@@ -78,7 +79,7 @@ __attribute__((format(printf, 3, 4))) static void blame(keeper *self, int index,
         process_need(NULL);
     self->culprit = index;
     self->blamed_at = dlr_job_clock();
-    self->status = 1;
+    self->status = self->children[index].status ? self->children[index].status : 1;
     end_within(self, GRACE);
     /* Under srun or mpirun the line must be out before the rank ends the job, and this process with it. */
     if (self->plan->mode == LAUNCH_TASK) {
@@ -103,6 +104,7 @@ static void read_channel(keeper *self, int index) {
         packet[length] = '\0';
         self->any_joined = true;
         if (packet[0] == DLR_PACKET_LEFT) rank->has_left = true;
+        if (packet[0] == DLR_PACKET_STATUS) rank->status = (int)strtol(packet + 1, NULL, 10);
         if (packet[0] != DLR_PACKET_FAILED) continue;
         rank->has_reported = true;
         if (!self->verdict && !self->interrupt) blame(self, index, "failed: %s", packet + 1);

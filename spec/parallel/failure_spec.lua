@@ -46,6 +46,14 @@ local FAILURES = {
     status = 7,
   },
   {
+    title = "means to exit with a status, and is killed before it has",
+    under = "dlrun",
+    body = [[ffi.cdef("int raise(int); int __cxa_atexit(void *, intptr_t, void *);")
+             if rank == 1 then now() C.__cxa_atexit(C.raise, 9, nil) os.exit(7) end world:barrier()]],
+    cause = "rank 1 on %S+ failed: it exited with status 7",
+    status = 7,
+  },
+  {
     title = "calls os.exit(0) while the others need it",
     under = "dlrun mpirun srun",
     body = "if rank == 2 then now() os.exit(0) end world:barrier()",
@@ -127,7 +135,9 @@ describe("the report of a failure", function()
 
   jobs.it("dlrun", "names a rank that is frozen, after --timeout", function(launcher)
     local folder, script = fates.script("ready() if rank == 1 then C.kill(C.getpid(), 19) end world:barrier()")
-    local result = launcher.run(2, { "--timeout", "2", script }, { cwd = folder })
+    -- Rank 1 has to bear with a rank 0 that is slow to start.
+    local line = 'exec "$DLRUN" --timeout $((RANK == 0 ? 2 : 600)) "$0"'
+    local result = launcher.run(2, { "--exec", "sh", "-c", line, script }, { cwd = folder })
     assert.equal(1, result.status)
     assert.matches("rank 0 on %S+ failed: [^\n]*rank 1", result.stderr)
     assert.same({}, fates.survivors(script))

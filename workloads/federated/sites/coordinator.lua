@@ -176,13 +176,14 @@ function Coordinator:remind()
     text = absent[1] and ("%s to join; a round needs %d here"):format(Roster.name(absent), self.flags.min_clients)
       or "a client that has samples"
   end
+  if now - self.reminded_at >= REMINDER_SECONDS or not is_busy and text ~= self.reminder then
+    self.reminded_at, self.reminder = now, text
+    log.info("Round %d: waiting for %s", #self.server.history + 1, text)
+  end
   if now - self.busy_at > self.flags.patience then
     errors.raise("gave up after %g s of waiting for %s. Go on with --resume, and perhaps a lower --min_clients",
       self.flags.patience, text)
   end
-  if now - self.reminded_at < REMINDER_SECONDS and (is_busy or text == self.reminder) then return end
-  self.reminded_at, self.reminder = now, text
-  log.info("Round %d: waiting for %s", #self.server.history + 1, text)
 end
 
 --- Runs the next round.

@@ -139,7 +139,14 @@ function Link:receive(seconds)
   end
 end
 
+--- For when the server has said that training has ended. Closing drops what is unsent, so this waits for the answer.
 function Link:close()
+  if self.is_connected then
+    self:send(wire.encode({ kind = "goodbye" }))
+    repeat
+      local message = self:receive(self.options.timeout)
+    until not message or message.kind == "goodbye" or message.kind == "lost"
+  end
   self:hang_up()
   self.context:close()
 end

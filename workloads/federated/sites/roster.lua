@@ -125,20 +125,26 @@ function Roster:next_event(seconds)
 end
 
 --- Tells the clients that training has ended, gives those that are away their grace to hear it, and stops listening.
+--- Only its goodbye shows that a client has heard: a connection may have been dead for a while before it is seen to end.
 function Roster:dismiss()
-  local deadline, told, announced = dl.time() + math.max(self.flags.grace, self.flags.timeout), {}, false
+  local deadline, told, has_heard = dl.time() + math.max(self.flags.grace, self.flags.timeout), {}, {}
+  local announced = false
   self.listener.probe_interval = FAREWELL_TICK
   repeat
     for _, client in ipairs(self:select(function(client, member) return member and told[client] ~= member.peer end)) do
       self:send(client, { kind = "end" })
       told[client] = self.members[client].peer or told[client]
     end
-    local away = self:select(function(client) return not told[client] and self:is_expected(client) end)
+    local what, event = self:next_event(FAREWELL_TICK)
+    if what == "spoke" and (event.message or {}).kind == "goodbye" then
+      has_heard[event.peer.client] = true
+      self:send(event.peer.client, { kind = "goodbye" })
+    end
+    local away = self:select(function(client) return not has_heard[client] and self:is_expected(client) end)
     if away[1] and not announced then
       announced = true
       log.info("Waiting up to %g s to tell %s that training has ended", self.flags.grace, Roster.name(away))
     end
-    self:next_event(FAREWELL_TICK)
   until self.present == 0 and not away[1] or dl.time() > deadline
   dl.io.remove(address.path(self.flags.out))
   self.listener:close()

@@ -109,15 +109,15 @@ describe("a deployment on loopback", function()
   end)
 
   it("closes a round on its deadline, and does not take a silent client for dead", function()
-    local folder, logs = play('--rounds 1 --timeout 1 --algorithm "$HERE/held.lua"', [[
+    local folder, logs = play('--rounds 1 --timeout 3 --algorithm "$HERE/held.lua"', [[
       touch hold.1.2 hold.1.3
-      start server --role server --deadline 1.1
+      start server --role server --deadline 3.1
       clients 1 2 3
       await server "Finished after"
       rm hold.*
       ends 0 server c1 c2 c3]])
     assert.same({ 1 }, by_round(folder, "updates"))
-    assert_says(logs.server, "the deadline of 1.1 s has passed")
+    assert_says(logs.server, "the deadline of 3.1 s has passed")
     assert.not_matches("Lost client", logs.server)
   end)
 
@@ -146,6 +146,7 @@ describe("a deployment on loopback", function()
       SCRIPT=$HERE/faulty_client.lua clients 3
       ends 0 server c1 c2 c3]])
     assert.same({ 1, 1, 1, 1, 1, 1 }, by_round(folder, "updates"))
+    assert.matches("Finished after.*Client 3 is back", logs.server)
     assert_says(logs.server, "Client 2 joined, and is skipped as it has no samples")
     for round, reason in ipairs({ "its update holds NaN", "its delta must be float32", "its update is for another",
       "its message of 400%d+ bytes is past the limit", "its message is cut off", "its count of samples" }) do
@@ -201,7 +202,7 @@ describe("a deployment in network namespaces", function()
   if lacking then return pending("needs " .. lacking) end
 
   it("finishes with a client killed, a link cut, the server restarted and an unlisted key turned away", function()
-    local folder, logs = play('--rounds 4 --timeout 1 --algorithm "$HERE/held.lua" --server 10.78.0.1:7000', [[
+    local folder, logs = play('--rounds 4 --timeout 3 --algorithm "$HERE/held.lua" --server 10.78.0.1:7000', [[
       ip link set lo up
       ip address add 10.78.0.1/32 dev lo
       for id in 1 2 3; do connect "c$id" "$id"; done

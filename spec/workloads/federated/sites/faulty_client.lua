@@ -1,4 +1,5 @@
--- Takes the flags of a client, and answers each round with another fault.
+-- Takes the flags of a client, and answers each round with another fault. In the end it loses its connection
+-- before it can say goodbye, and so has to be told twice.
 local Link = require("workloads.federated.sites.link")
 local address = require("workloads.federated.sites.address")
 local agreement = require("workloads.federated.sites.agreement")
@@ -23,6 +24,7 @@ local link = Link.new({ keys = flags.keys, id = flags.id, timeout = 30, patience
     local host, port = address.published(flags.out)
     return host and host .. ":" .. port
   end })
+local endings = 0
 repeat
   local message = link:receive(1) or {}
   if message.kind == "assignment" then
@@ -31,6 +33,9 @@ repeat
     link:send(FAULTS[message.round](update) or wire.encode(update))
   elseif message.kind == "dropped" then
     print("told: " .. message.reason)
+  elseif message.kind == "end" then
+    endings = endings + 1
+    if endings == 1 then link:hang_up() end
   end
-until message.kind == "end"
+until endings == 2
 link:close()

@@ -1,6 +1,7 @@
 local dl = require("dl")
 local files = require("spec.support.files")
 local fixture = require("spec.workloads.federated.fixture")
+local jobs = require("spec.support.jobs")
 local process = require("spec.support.process")
 
 local SCRIPT = "scripts/cifar_fedavg.lua"
@@ -36,32 +37,54 @@ describe("cifar_fedavg.lua", function()
     local folder, model = files.temporary_folder(), linear_model()
     -- FedAdam writes to its state in place, and `receive` here does so before the signal is obeyed.
     local algorithm = files.write(folder .. "/signalled.lua", [[
-      local ffi = require("ffi")
+      local dl, ffi = require("dl"), require("ffi")
       ffi.cdef("int raise(int);")
       local fedadam = require("workloads.federated.algorithms.fedadam")
       local function reach(place, server) if place .. server.round == os.getenv("SIGNAL") then ffi.C.raise(15) end end
+      -- As if the test took too long: the signal comes in its first batch, and the end in its second.
+      local function cut_test_short()
+        local cross_entropy, signals = dl.cross_entropy, { 9, 15 }
+        function dl.cross_entropy(...)
+          ffi.C.raise(table.remove(signals))
+          return cross_entropy(...)
+        end
+      end
       return { start = fedadam.start, assign = function(server) reach("assign", server) end,
-        aggregate = function(server) reach("aggregate", server) return fedadam.aggregate(server) end,
+        begin = function(job)
+          if "train" .. job.assignment.round ~= os.getenv("SIGNAL") or dl.world.rank < dl.world.size - 1 then return end
+          job.assignment.epochs = 2 ^ 31
+          ffi.C.raise(15)
+        end,
+        aggregate = function(server)
+          reach("aggregate", server)
+          if "test" .. server.round == os.getenv("SIGNAL") then cut_test_short() end
+          return fedadam.aggregate(server)
+        end,
         receive = function(server, report)
           reach("receive", server)
           server.state.m:mul_(0.9)
           server.mean:add(report.delta, report.samples)
         end }]])
-    local function attempt(out, env, ...)
-      return process.dlrun({ SCRIPT, "--data", fixture.DATA, "--model", model, "--algorithm", algorithm,
-        "--rounds", "3", "--out", folder .. "/" .. out, ... }, { env = env })
+    local function words(out, ...)
+      return { SCRIPT, "--data", fixture.DATA, "--model", model, "--algorithm", algorithm, "--rounds", "3", "--out",
+        folder .. "/" .. out, ... }
     end
+    local function attempt(out, ...) return process.dlrun(words(out, ...)) end
     assert.equal(0, attempt("whole").status)
-    for _, case in ipairs({ { "assign2", 1, "0" }, { "aggregate2", 2, "0" }, { "receive3", 2, "3600" } }) do
+    for _, case in ipairs({ { "assign2", 1, "0" }, { "aggregate2", 2, "0" }, { "receive3", 2, "3600" },
+      { "train3", 2, "3600", ranks = not jobs.lacks("dlrun") and 2 }, { "test3", 2, "3600", status = 137 } }) do
       local place, rounds, interval = unpack(case)
-      local out = folder .. "/" .. place
-      assert.equal(75, attempt(place, { SIGNAL = place }, "--checkpoint_interval", interval).status)
+      local out, arguments = folder .. "/" .. place, words(place, "--checkpoint_interval", interval)
+      if case.ranks then table.insert(arguments, 1, "--nproc_per_node=" .. case.ranks) end
+      local stopped = process.run({ "sh", "-c", '"$DLRUN" "$@"; exit $?', "sh", unpack(arguments) },
+        { env = { SIGNAL = place } })
+      assert.equal(case.status or 75, stopped.status, stopped.stderr)
       assert.equal(1 + rounds, select(2, files.read(out .. "/results.csv"):gsub("\n", "")))
-      assert.matches("Resuming after round " .. rounds, attempt(place, nil, "-r").stdout)
+      assert.matches("Resuming after round " .. rounds, attempt(place, "-r").stdout)
       assert.equal(files.read(folder .. "/whole/model.safetensors"), files.read(out .. "/model.safetensors"))
       assert.equal(4, select(2, files.read(out .. "/results.csv"):gsub("\n", "")))
     end
-    assert.matches("general.seed was 1 and is now 2", attempt("whole", nil, "-r", "--seed", "2").stderr)
+    assert.matches("general.seed was 1 and is now 2", attempt("whole", "-r", "--seed", "2").stderr)
   end)
 
   it("explains a wrong flag and missing data", function()

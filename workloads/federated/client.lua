@@ -40,7 +40,7 @@ local schedule = require("workloads.federated.schedule")
 ---@class federated.Client
 ---@field task federated.Task
 ---@field noise_seed integer a real site sets a secret one, since the server knows the experiment's
----@field between_steps function? called after each local step; an error from it ends the training
+---@field between_steps function? called after each local step or test batch; an error from it ends the training
 ---@field private optimizer dl.optim.Optimizer
 ---@field private reset fun(weights: dl.Tensor)
 ---@field private step fun(job: federated.Job, input: dl.Tensor, labels: dl.Tensor)
@@ -134,7 +134,7 @@ function Client:train(assignment, memory)
   local update = dl.scope(function() return self:report(job), job.memory end)
   update.samples = samples:size()
   update.loss = self.loss_sum:item() / (update.samples * assignment.epochs)
-  if task.experiment.clients.do_test then update.accuracy = task:test_client(assignment.client) end
+  if task.experiment.clients.do_test then update.accuracy = task:test_client(assignment.client, self.between_steps) end
   update.seconds = dl.time() - started
   return update, next(job.memory) and job.memory or nil
 end

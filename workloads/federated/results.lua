@@ -41,8 +41,11 @@ function Results.open(task, flags)
   settings["algorithm.type"], settings.algorithm_hash = task.algorithm.name, task.algorithm.hash
   local run = dl.train.open_run({ settings = settings, data_hash = task.data.hash, free = FREE, group = task.group,
     outputs = { TABLE, CLIENT_TABLE, PLOT, PICTURE } })
-  return setmetatable({ task = task, run = run, path = run.path, interval = flags.checkpoint_interval or 0,
+  local self = setmetatable({ task = task, run = run, path = run.path, interval = flags.checkpoint_interval or 0,
     saved_at = -math.huge }, Results)
+  -- A round that is being tested may still finish in time, and is worth more than a prompt stop.
+  function task.on_signal() self:save_finished_rounds() end
+  return self
 end
 
 --- Whether --stop_after ends the run here. A count of batches is that of all clients.
@@ -170,14 +173,20 @@ function Results:save(objects)
   if must_stop then stops.stop(self.run) end
 end
 
---- Once there is a checkpoint, ends the process with status 75 if SIGTERM or SIGUSR1 has come. Rounds that
---- --checkpoint_interval passed over are saved first.
-function Results:stop_if_asked()
-  local watch = signals.watcher(self.run.group, function()
-    ranks.lead(self.run.group, function()
-      if self.unsaved then self:write_checkpoint(self.unsaved, self.unsaved.server.history) end
-    end)
+--- Saves the rounds that --checkpoint_interval passed over.
+---@package
+function Results:save_finished_rounds()
+  signals.hold()
+  ranks.lead(self.run.group, function()
+    if self.unsaved then self:write_checkpoint(self.unsaved, self.unsaved.server.history) end
   end)
+  signals.release(true)
+end
+
+--- Once there is a checkpoint, ends the process with status 75 if SIGTERM or SIGUSR1 has come, with all finished
+--- rounds saved.
+function Results:stop_if_asked()
+  local watch = signals.watcher(self.run.group, function() self:save_finished_rounds() end)
   if watch then watch() end
 end
 

@@ -5,6 +5,7 @@ local dl = require("dl")
 local errors = require("dl.errors")
 local keys_of = require("dl.train.state").keys_of
 local log = require("workloads.federated.log")
+local pauses = require("workloads.federated.pauses")
 local speeds = require("workloads.federated.speeds")
 
 ---@class federated.Simulation
@@ -70,18 +71,21 @@ end
 ---@private
 ---@param queue federated.Assignment[]
 ---@param first integer
-function Simulation:train_wave(queue, first)
+---@param stop_if_asked function?
+function Simulation:train_wave(queue, first, stop_if_asked)
   local group, wave, outcome = self.task.group, {}, nil
   for position = first, #queue do
     if not self.ahead[queue[position]] then table.insert(wave, queue[position]) end
     if #wave == group.size then break end
   end
   local own = wave[group.rank + 1]
-  if own then
+  pauses.during(group, stop_if_asked, function(between_steps)
+    if not own then return end
+    self.client.between_steps = between_steps
     local ok, update, memory = pcall(self.client.train, self.client, own, self.memories[tostring(own.client)])
     if not ok then error(("client %d failed: %s"):format(own.client, tostring(update)), 0) end
     outcome = { update = update, memory = memory }
-  end
+  end)
   for index, assignment in ipairs(wave) do self.ahead[assignment] = share(group, outcome, index - 1) end
 end
 
@@ -124,9 +128,9 @@ function Simulation:deliver(assignment, opened)
 end
 
 --- Runs the next round. All ranks call it.
----@param between_clients function? called now and then, by all ranks together
+---@param stop_if_asked function? all ranks call it together: between clients, and within one after a signal
 ---@return federated.Record
-function Simulation:run_round(between_clients)
+function Simulation:run_round(stop_if_asked)
   local server, experiment = self.server, self.task.experiment
   local shows_clock = experiment.server.simulate_wall_time or experiment.clients.speed_simulation
     or not experiment.server.synchronous
@@ -135,8 +139,8 @@ function Simulation:run_round(between_clients)
     for position, assignment in ipairs(queue) do
       if server:ready() then break end
       if not self.ahead[assignment] then
-        if between_clients then between_clients() end
-        self:train_wave(queue, position)
+        if stop_if_asked then stop_if_asked() end
+        self:train_wave(queue, position, stop_if_asked)
       end
       self:deliver(assignment, opened)
     end

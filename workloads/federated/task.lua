@@ -6,6 +6,7 @@ local data = require("workloads.federated.data")
 local dl = require("dl")
 local errors = require("dl.errors")
 local models = require("workloads.federated.models")
+local pauses = require("workloads.federated.pauses")
 local random = require("workloads.federated.random")
 local ranks = require("dl.train.ranks")
 local samplers = require("workloads.federated.samplers")
@@ -24,6 +25,7 @@ local TEST_BATCH = 250
 ---@field layout federated.Layout
 ---@field first_weights dl.Tensor
 ---@field hash string of the data, and of the user's model and algorithm
+---@field on_signal function? all ranks call it if SIGTERM or SIGUSR1 comes during `test`, which then goes on
 ---@field private test_partition federated.Partition?
 local Task = {}
 Task.__index = Task
@@ -66,25 +68,33 @@ local score = dl.step(function(model, input, labels)
   end)
 end)
 
---- Tests the working model. Ranks take whole batches, whose scores are added in order, so their number changes no bit.
+--- The working model's scores on this rank's share of the batches.
 ---@private
 ---@param rows dl.Tensor of the test set
 ---@param group dl.train.Group
+---@param between_batches function?
+---@return number[][]
+function Task:scores(rows, group, between_batches)
+  local first, batches = samplers.even_part(math.ceil(rows:size(0) / TEST_BATCH), group.size, group.rank)
+  self.model:eval()
+  if batches == 0 then return {} end
+  local own = self.data.test.samples:subset(rows:slice(0, first * TEST_BATCH, (first + batches) * TEST_BATCH))
+  local scores = {}
+  for input, labels in own:batches(TEST_BATCH, { seed = 0 }) do
+    scores[#scores + 1] = random.with(first + #scores, score, self.model, input, labels) -- in case the model draws
+    if between_batches then between_batches() end
+  end
+  return dl.stack(scores):tolist() --[[@as table]]
+end
+
+--- Ranks take whole batches, whose scores are added in order, so their number changes no bit.
+---@param shares number[][][] each rank's scores
+---@param count integer samples
 ---@return number accuracy
 ---@return number loss
-function Task:measure(rows, group)
-  local count, scores = rows:size(0), {}
-  local first, batches = samplers.even_part(math.ceil(count / TEST_BATCH), group.size, group.rank)
-  self.model:eval()
-  if batches > 0 then
-    local own = self.data.test.samples:subset(rows:slice(0, first * TEST_BATCH, (first + batches) * TEST_BATCH))
-    for input, labels in own:batches(TEST_BATCH, { seed = 0 }) do
-      scores[#scores + 1] = random.with(first + #scores, score, self.model, input, labels) -- in case the model draws
-    end
-    scores = dl.stack(scores):tolist() --[[@as table]]
-  end
+local function mean_of(shares, count)
   local right, loss = 0, 0
-  for _, list in ipairs(ranks.gather(group, scores)) do
+  for _, list in ipairs(shares) do
     for _, pair in ipairs(list) do right, loss = right + pair[1], loss + pair[2] end
   end
   return right / count, loss / count
@@ -96,18 +106,23 @@ end
 ---@return number loss
 function Task:test(weights)
   self.layout:write(weights)
-  return self:measure(dl.arange(#self.data.test.labels, { device = "cpu" }), self.group)
+  local count, scores = #self.data.test.labels, {}
+  pauses.during(self.group, self.on_signal, function(between_batches)
+    scores = self:scores(dl.arange(count, { device = "cpu" }), self.group, between_batches)
+  end)
+  return mean_of(ranks.gather(self.group, scores), count)
 end
 
 --- The accuracy of the working model on a client's test samples, or nil if it has none.
 ---@param client integer
+---@param between_batches function?
 ---@return number?
-function Task:test_client(client)
+function Task:test_client(client, between_batches)
   local partition = self.test_partition
   if partition and partition.size(client) == 0 then return nil end
   local rows = partition and dl.tensor(partition.indices(client), { dtype = "int64", device = "cpu" })
     or dl.arange(#self.data.test.labels, { device = "cpu" })
-  return (self:measure(rows, ranks.group("Task", false)))
+  return (mean_of({ self:scores(rows, ranks.group("Task", false), between_batches) }, rows:size(0)))
 end
 
 return Task

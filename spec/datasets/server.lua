@@ -1,6 +1,6 @@
--- `dlrun server.lua FOLDER` serves that folder over HTTP on the loopback address, until it is asked for /quit or a
--- minute has passed. It prints its port, and then one at which connections are refused. Under /moved/ it redirects, and
--- under /short/ it breaks off.
+-- `dlrun server.lua FOLDER` serves that folder over HTTP on the loopback address, until it is asked for /quit or has
+-- been idle for two minutes. It prints its port, and then one at which connections are refused. Under /moved/ it
+-- redirects, and under /short/ it breaks off.
 local ffi = require("ffi")
 
 ffi.cdef([[
@@ -40,12 +40,12 @@ local function answer(path)
     content)
 end
 
-C.alarm(60)
 local listener, port = bound()
 assert(C.listen(listener, 8) == 0)
 print(port, (select(2, bound())))
 io.stdout:flush()
 repeat
+  C.alarm(120)
   local client = C.accept(listener, nil, nil)
   local path = requested_path(client)
   local reply = answer(path)

@@ -74,12 +74,10 @@ describe("the job fails, and says why, on", function()
         launcher,
         3,
         [[
-        world:barrier()
+        set_timeout(3)
         if rank == 2 then os.execute("exec sleep 100") end
         if rank == 1 then world:recv(dl.ones({ 4 }), 2) end
-        world:barrier()]],
-        nil,
-        { "--timeout", "3" }
+        world:barrier()]]
       )
       ranks.failed(
         result,

@@ -112,9 +112,9 @@ describe("tensors on GPUs", function()
 end)
 
 describe("with NCCL the job fails, and says why, on", function()
-  local function fails(title, code, texts, flags)
+  local function fails(title, code, texts)
     jobs.it("dlrun", title, function(launcher)
-      local result = ranks.run(with_gpus(launcher, 2), 2, STAGE .. code .. ' print("went on")', nil, flags)
+      local result = ranks.run(with_gpus(launcher, 2), 2, STAGE .. code .. ' print("went on")')
       ranks.failed(result, unpack(texts))
       assert.equal("", result.stdout)
     end)
@@ -153,9 +153,8 @@ describe("with NCCL the job fails, and says why, on", function()
   )
   fails(
     "work that never ends",
-    'if rank == 1 then stage("NCCL_STALL", "2") end ' .. ONCE .. ONCE,
-    { "3 s for NCCL to finish all_reduce (sum) of float32 [4] on a GPU" },
-    { "--timeout", "3" }
+    'if rank == 1 then stage("NCCL_STALL", "2") end ' .. ONCE .. "set_timeout(2) " .. ONCE,
+    { "2 s for NCCL to finish all_reduce (sum) of float32 [4] on a GPU" }
   )
 
   -- The launcher would end a rank that hangs, too. This one shows that it got an error instead, and no rubbish.

@@ -22,8 +22,12 @@ int main(int argc, char **argv) {
     size_t bytes = strcmp(mischief, "disagree") == 0 ? 1 : sizeof mine;
     if (job->size > 16) return fail("too many ranks");
     if (strcmp(mischief, "leave") != 0) {
-        for (int round = 0; round < 3; round++, mine++)
-            if (dlr_job_exchange(&mine, bytes, all, message) != DLR_OK) return fail(message);
+        for (int round = 0; round < 3; round++, mine++) {
+            if (dlr_job_exchange(&mine, bytes, all, message) == DLR_OK) continue;
+            /* Both ranks see the fault. Rank 0 would hear of this one's end instead, if that came first. */
+            while (*mischief && !dlr_job_failure()) usleep(1000);
+            return fail(message);
+        }
         printf("%s", job->id);
         for (int rank = 0; rank < job->size; rank++) printf(" %d@%s", all[rank], job->host_names[job->hosts[rank]]);
         printf("\n");

@@ -3,6 +3,7 @@ local jobs = require("spec.support.jobs")
 local process = require("spec.support.process")
 local terminal = require("spec.support.terminal")
 
+local SET_TIMEOUT = require("spec.support.ranks").SET_TIMEOUT
 local SUM = "dl.world:all_reduce(dl.ones({ 3000 }) * (dl.world.rank + 1)):mean():item()"
 
 local function open(launcher, ...)
@@ -40,10 +41,11 @@ describe("the REPL on ranks", function()
   end
 
   jobs.it("dlrun", "keeps replicas equal on Ctrl-C, lets the user think, and ends with its terminal", function(launcher)
-    local screen = open(launcher, "--timeout", "2", "-i", "-e", [[
+    local screen = open(launcher, "-i", "-e", SET_TIMEOUT .. [[
       local model = dl.nn.Linear(2, 1)
       local optimizer = dl.optim.SGD(model, { lr = 1e-3, group = dl.world })
-      local function train() optimizer:zero_grad() model(dl.rand({ 1, 2 })):sum():backward() optimizer:step() end]])
+      local function train() optimizer:zero_grad() model(dl.rand({ 1, 2 })):sum():backward() optimizer:step() end
+      train() set_timeout(2)]])
     screen:interrupt("train() print('going') while true do train() end")
     process.run({ "sleep", "2.5" })
     assert.matches("^%[0%-1%] %S+\n$", screen:enter("train() model.weight:sum():item()"))

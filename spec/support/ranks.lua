@@ -1,9 +1,22 @@
--- Runs a piece of Lua on several ranks, which have `dl`, `world`, `rank` and `same` at hand.
+-- Runs a piece of Lua on several ranks, which have `dl`, `world`, `rank`, `same` and `set_timeout` at hand.
 local assert = require("luassert")
 
 local ranks = {}
 
-local PRELUDE = [[
+--- Defines set_timeout(seconds). A short --timeout would also limit the start of the job, whose length is up to the
+--- machine's load; this one counts from when all ranks have come here. The struct is the start of dlr_job.
+ranks.SET_TIMEOUT = [[
+local function set_timeout(seconds)
+  local ffi = require("ffi")
+  ffi.cdef("struct job { int places[4]; void *lists[3]; double timeout; }; int dlr_job_join(struct job **, char *);")
+  local job = ffi.new("struct job *[1]")
+  assert(require("dl.native").parallel().dlr_job_join(job, nil) == 0 and job[0].timeout == 600)
+  require("dl").world:barrier()
+  job[0].timeout = seconds
+end
+]]
+
+local PRELUDE = ranks.SET_TIMEOUT .. [[
 local dl = require("dl")
 local world = dl.world
 local rank = world.rank

@@ -125,7 +125,7 @@ function Roster:next_event(seconds)
 end
 
 --- Tells the clients that training has ended, gives those that are away their grace to hear it, and stops listening.
---- Only its goodbye shows that a client has heard: a connection may have been dead for a while before it is seen to end.
+--- Only its goodbye shows that a client has heard: a connection may be dead a while before it is seen to end.
 function Roster:dismiss()
   local deadline, told, has_heard = dl.time() + math.max(self.flags.grace, self.flags.timeout), {}, {}
   local announced = false

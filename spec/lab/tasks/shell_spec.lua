@@ -95,8 +95,8 @@ describe("dlrun shell", function()
         "--config", ('environment.environment_variables=["A=%d \'\\n$x"]'):format(id))
       ssh[id] = fixture:output("shell", "show_ssh_command", tostring(id))
       connections[id] = fixture.base:call("GET", ("/tasks/%d/connection"):format(id))
-      assert.equal(("%d '\n$x in %s\n"):format(id, fixture.home),
-        fixture:shell(ssh[id] .. [[ 'echo "$A in $(pwd)"']]).stdout)
+      local result = fixture:shell(ssh[id] .. [[ 'echo "$A in $(pwd)"']])
+      assert.equal(("%d '\n$x in %s\n"):format(id, fixture.home), result.stdout, result.stderr .. fixture:log(id))
       assert.matches((" 0100007F:%04X 0+:0+ 0A"):format(connections[id].port), disk.read("/proc/net/tcp"))
     end
     files.write(fixture.home .. "/sent", "bytes")

@@ -16,7 +16,10 @@ static const dlr_kernel kernels[] = {DLR_KERNEL_CONV, DLR_KERNEL_CONV_DATA, DLR_
 
 typedef struct layer {
     int64_t batch, in, out, size[2], padding[2]; /* the size is x's */
+    int64_t window[2];                           /* for the form along one axis; zeros stand for the other's 3×3 */
 } layer;
+
+static int64_t taps_of(layer l, int axis) { return l.window[axis] ? l.window[axis] : 3; }
 
 /* ---- Operands ---- */
 
@@ -67,15 +70,18 @@ typedef struct example {
 static void describe_example(trial *t, example *e, dlr_kernel kernel, layer l) {
     static const int orders[][4] = {{1, 3, 2, 0}, {3, 2, 1, 0}, {1, 2, 3, 0}, {0, 2, 1, 3}};
     *e = (example){.instr = {.kernel = kernel, .attr = {1, 1, l.padding[0], l.padding[1], 1, 1, 1}}};
-    int64_t y_shape[] = {l.batch, l.out, l.size[0] + 2 * l.padding[0] - 2, l.size[1] + 2 * l.padding[1] - 2};
+    int64_t y_shape[4] = {l.batch, l.out};
+    for (int axis = 0; axis < 2; axis++) y_shape[2 + axis] = l.size[axis] + 2 * l.padding[axis] + 1 - taps_of(l, axis);
     dlr_view *views = e->views;
     views[X] = laid_out(t, (int64_t[]){l.batch, l.in, l.size[0], l.size[1]}, orders[one_in(t, 6) ? 2 : 0], 4);
     views[Y] = laid_out(t, y_shape, orders[one_in(t, 6) ? 2 : 0], 4);
-    views[WEIGHT] = laid_out(t, (int64_t[]){l.out, l.in, 3, 3}, orders[between(t, 0, 3)], 4);
+    dlr_view *source = &views[kernel == DLR_KERNEL_CONV_DATA ? Y : X];
+    if (l.window[0] && one_in(t, 2)) *source = laid_out(t, source->shape, orders[between(t, 1, 3)], 4);
+    views[WEIGHT] = laid_out(t, (int64_t[]){l.out, l.in, taps_of(l, 0), taps_of(l, 1)}, orders[between(t, 0, 3)], 4);
     views[BIAS] = laid_out(t, kernel == DLR_KERNEL_CONV_DATA ? &l.in : &l.out, (int[]){0}, 1);
     const dlr_view *bias = one_in(t, 3) ? NULL : &views[BIAS];
     dlr_instr *instr = &e->instr;
-    instr->in[0] = &views[kernel == DLR_KERNEL_CONV_DATA ? Y : X];
+    instr->in[0] = source;
     if (kernel == DLR_KERNEL_CONV_WEIGHT) {
         instr->in[1] = &views[Y];
         instr->out[0] = &views[WEIGHT];
@@ -110,7 +116,7 @@ static double root_mean_square(const double *values, int64_t count) {
 __attribute__((no_sanitize("address", "undefined"))) static void add_products(const example *e, double *x, double *y,
                                                                               double *weight, int tap) {
     const int64_t *xs = e->views[X].shape, *ys = e->views[Y].shape, *padding = e->instr.attr + DLR_CONV_PADDING;
-    int64_t down = tap / 3 - padding[0], across = tap % 3 - padding[1];
+    int64_t width = e->views[WEIGHT].shape[3], down = tap / width - padding[0], across = tap % width - padding[1];
     for (int64_t i = down < 0 ? -down : 0; i < ys[2] && i + down < xs[2]; i++) {
         for (int64_t j = across < 0 ? -across : 0; j < ys[3] && j + across < xs[3]; j++) {
             double *at_x = &x[(i + down) * xs[3] + j + across], *at_y = &y[i * ys[3] + j];
@@ -144,12 +150,13 @@ static void make_example(trial *t, example *e, dlr_kernel kernel, layer l) {
         if (k != result) sizes *= root_mean_square(dense[k], dlr_view_numel(&e->views[k]));
     }
     int64_t x_pixels = l.size[0] * l.size[1], y_pixels = e->views[Y].shape[2] * e->views[Y].shape[3];
+    int64_t taps = taps_of(l, 0) * taps_of(l, 1);
     for (int64_t n = 0; n < l.batch; n++)
-        for (int64_t i = 0; i < l.out * l.in * 9; i++)
-            add_products(e, dense[X] + (n * l.in + i / 9 % l.in) * x_pixels,
-                         dense[Y] + (n * l.out + i / 9 / l.in) * y_pixels, dense[WEIGHT] + i, (int)(i % 9));
+        for (int64_t i = 0; i < l.out * l.in * taps; i++)
+            add_products(e, dense[X] + (n * l.in + i / taps % l.in) * x_pixels,
+                         dense[Y] + (n * l.out + i / taps / l.in) * y_pixels, dense[WEIGHT] + i, (int)(i % taps));
     e->expected[0] = dense[result];
-    e->scale[0] = sizes * sqrt((double)(result == WEIGHT ? l.batch * y_pixels : 9 * e->instr.in[0]->shape[1]));
+    e->scale[0] = sizes * sqrt((double)(result == WEIGHT ? l.batch * y_pixels : taps * e->instr.in[0]->shape[1]));
     if (result != WEIGHT) apply_epilogue(e);
     if (e->instr.out[1]) {
         e->expected[1] = as_doubles(e->instr.out[1], true);
@@ -258,8 +265,9 @@ static void expect_within_bound(const example *e, const char *path, int seed) {
 static void check_layer(trial *t, dlr_kernel kernel, layer l, int seed, bool points_seen[][DLR_MOST_POINTS + 1]) {
     example e;
     make_example(t, &e, kernel, l);
-    dlr_tiled_conv conv = dlr_winograd_problem(&e.instr, &e.instr);
-    for (int axis = 0; points_seen && axis < 2; axis++) points_seen[axis][conv.points[axis]] = true;
+    for (int axis = 0; points_seen && axis < 2; axis++)
+        points_seen[axis][dlr_winograd_problem(&e.instr, &e.instr).points[axis]] = true;
+    layer typical = l.window[0] ? (layer){64, 32, 32, {24, 24}, {2, 2}, {5, 5}} : (layer){64, 64, 64, {8, 8}, {1, 1}};
     const void *result = e.instr.out[0]->data;
     size_t bytes = (size_t)span_of(e.instr.out[0]) * sizeof(float);
     void *alone = poisoned(bytes);
@@ -267,7 +275,7 @@ static void check_layer(trial *t, dlr_kernel kernel, layer l, int seed, bool poi
     int64_t samples = between(t, 1, l.batch);
     for (int path = 0; path < 3; path++) {
         if (!dlr_isa_available(path_names[path])) continue;
-        const dlr_routine *routine = winograd_routine(path_names[path], kernel, (layer){64, 64, 64, {8, 8}, {1, 1}});
+        const dlr_routine *routine = winograd_routine(path_names[path], kernel, typical);
         assert_non_null(routine);
         run_whole(routine, &e.instr, 1, NULL);
         expect_within_bound(&e, path_names[path], seed);
@@ -317,6 +325,29 @@ static void random_layers_are_within_the_bound(void **state) {
         for (int n = DLR_LEAST_POINTS; n <= DLR_MOST_POINTS; n++) assert_true(points_seen[i / 2][i % 2][n]);
 }
 
+static layer random_layer_1d(trial *t, dlr_kernel kernel) {
+    bool wide = one_in(t, 6);
+    int64_t channels = one_in(t, 2) ? between(t, 1, 4) : size_up_to(t, wide ? 8 : 40);
+    int64_t columns = one_in(t, 4) ? 16 * between(t, 1, 2) : between(t, 16, wide ? 24 : 90);
+    bool back = kernel == DLR_KERNEL_CONV_DATA;
+    layer l = {between(t, 1, 5), back ? columns : channels, back ? channels : columns};
+    for (int axis = 0; axis < 2; axis++) {
+        l.window[axis] = between(t, axis == 0 ? 3 : 1, 5);
+        l.padding[axis] = between(t, 0, one_in(t, 4) ? 6 : l.window[axis] / 2);
+        l.size[axis] = dlr_max64(l.window[axis] - 2 * l.padding[axis], 1) + between(t, 0, wide && axis == 1 ? 110 : 9);
+    }
+    return l;
+}
+
+static void random_layers_along_one_axis_are_within_the_bound(void **state) {
+    (void)state;
+    const char *asked = getenv("DLR_TRIALS");
+    for (int seed = 1; seed <= (asked ? strtol(asked, NULL, 10) : 75); seed++) {
+        trial t = {.state = (uint64_t)seed * 0x9e3779b97f4a7c15u};
+        check_layer(&t, kernels[seed % 3], random_layer_1d(&t, kernels[seed % 3]), seed, NULL);
+    }
+}
+
 static void large_layers_are_within_the_bound(void **state) {
     (void)state;
     trial t = {.state = 1};
@@ -328,19 +359,30 @@ static void large_layers_are_within_the_bound(void **state) {
     check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){1, 133, 131, {3, 4}, {1, 1}}, 4, NULL);
     /* Several rounds of columns. */
     check_layer(&t, DLR_KERNEL_CONV, (layer){1, 2048, 65, {2, 3}, {1, 1}}, 5, NULL);
+    /* Along one axis: the most terms, and several slices. */
+    check_layer(&t, DLR_KERNEL_CONV, (layer){1, 76, 17, {7, 50}, {2, 2}, {5, 5}}, 6, NULL);
+    check_layer(&t, DLR_KERNEL_CONV_WEIGHT, (layer){5, 2, 19, {31, 60}, {0, 1}, {5, 3}}, 7, NULL);
 }
 
 /* The table in docs/winograd.md. */
 static void print_errors(void) {
-    static const layer layers[] = {{128, 16, 16, {32, 32}}, {32, 64, 64, {8, 8}},  {32, 64, 64, {10, 10}},
-                                   {32, 256, 128, {5, 5}},  {8, 512, 512, {7, 7}}, {8, 2048, 64, {8, 8}}};
+    static const layer layers[] = {{128, 16, 16, {32, 32}, {1, 1}},
+                                   {32, 64, 64, {8, 8}, {1, 1}},
+                                   {32, 64, 64, {10, 10}, {1, 1}},
+                                   {32, 256, 128, {5, 5}, {1, 1}},
+                                   {8, 512, 512, {7, 7}, {1, 1}},
+                                   {8, 2048, 64, {8, 8}, {1, 1}},
+                                   {32, 3, 16, {32, 32}, {1, 1}, {3, 3}},
+                                   {128, 2, 100, {10, 10}, {0, 0}, {5, 5}},
+                                   {32, 32, 64, {14, 14}, {2, 2}, {5, 5}}};
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
         layer l = layers[i];
-        l.padding[0] = l.padding[1] = 1;
         largest_errors[0] = largest_errors[1] = 0;
-        for (int k = 0; k < 3; k++) check_layer(&(trial){.state = i * 3 + (size_t)k}, kernels[k], l, k, NULL);
-        printf("| %d→%d on %d×%d×%d | %.1e | %.1e |\n", (int)l.in, (int)l.out, (int)l.batch, (int)l.size[0],
-               (int)l.size[1], largest_errors[0], largest_errors[1]);
+        for (int k = 0; k < 3; k++)
+            if (kernels[k] != DLR_KERNEL_CONV_DATA || l.in >= DLR_LINE)
+                check_layer(&(trial){.state = i * 3 + (size_t)k}, kernels[k], l, k, NULL);
+        printf("| %d→%d %d×%d on %d×%d×%d | %.1e | %.1e |\n", (int)l.in, (int)l.out, (int)taps_of(l, 0),
+               (int)taps_of(l, 1), (int)l.batch, (int)l.size[0], (int)l.size[1], largest_errors[0], largest_errors[1]);
     }
 }
 
@@ -371,6 +413,7 @@ int main(int count, char **arguments) {
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(large_layers_are_within_the_bound),
                                        cmocka_unit_test(random_layers_are_within_the_bound),
+                                       cmocka_unit_test(random_layers_along_one_axis_are_within_the_bound),
                                        cmocka_unit_test(takes_the_layers_where_it_pays)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* Which convolutions Winograd's algorithm takes, and with what tiles. cpu.c puts these routines first, or leaves them
  * out if the user has turned them off. */
-#include "cpu/vector/winograd.h"
+#include "cpu/vector/winograd_1d.h"
+#include "cpu/windows.h"
 
 static const dlr_view *target_of(const dlr_instr *instr) {
     return instr->kernel == DLR_KERNEL_CONV_WEIGHT ? instr->in[1] : instr->out[0];
@@ -10,9 +11,14 @@ static const dlr_view *weight_of(const dlr_instr *instr) {
     return instr->kernel == DLR_KERNEL_CONV_WEIGHT ? instr->out[0] : instr->in[1];
 }
 
+/* Images may lack their second axis. */
+static int64_t size_of(const dlr_view *view, int axis) { return 2 + axis < view->ndim ? view->shape[2 + axis] : 1; }
+
+static int64_t taps_of(const dlr_instr *instr, int axis) { return size_of(weight_of(instr), axis); }
+
 static int64_t padding_of(const dlr_instr *instr, int axis) {
     int64_t padding = instr->attr[DLR_CONV_PADDING + axis];
-    return instr->kernel == DLR_KERNEL_CONV_DATA ? 2 - padding : padding;
+    return instr->kernel == DLR_KERNEL_CONV_DATA ? taps_of(instr, axis) - 1 - padding : padding;
 }
 
 static bool suits_images(const dlr_view *view) {
@@ -20,14 +26,23 @@ static bool suits_images(const dlr_view *view) {
            view->shape[2] > 1 && view->shape[3] > 1;
 }
 
-static bool has_the_form(const dlr_instr *instr) {
-    const dlr_view *weight = weight_of(instr);
-    if (weight->dtype != DLR_FLOAT32 || weight->ndim != 4 || instr->attr[DLR_CONV_GROUPS] != 1) return false;
+static bool is_plain(const dlr_instr *instr) {
     for (int axis = 0; axis < 2; axis++)
-        if (weight->shape[2 + axis] != 3 || instr->attr[DLR_CONV_STRIDE + axis] != 1 ||
-            instr->attr[DLR_CONV_DILATION + axis] != 1)
-            return false;
-    return suits_images(instr->in[0]) && suits_images(target_of(instr));
+        if (instr->attr[DLR_CONV_STRIDE + axis] != 1 || instr->attr[DLR_CONV_DILATION + axis] != 1) return false;
+    return weight_of(instr)->dtype == DLR_FLOAT32 && instr->attr[DLR_CONV_GROUPS] == 1;
+}
+
+static bool has_the_form(const dlr_instr *instr) {
+    return is_plain(instr) && taps_of(instr, 0) == 3 && taps_of(instr, 1) == 3 && suits_images(instr->in[0]) &&
+           suits_images(target_of(instr));
+}
+
+static bool has_the_form_1d(const dlr_instr *instr) {
+    const dlr_view *source = instr->in[0], *target = target_of(instr);
+    return is_plain(instr) && taps_of(instr, 0) >= 3 && taps_of(instr, 0) <= DLR_MOST_TAPS &&
+           taps_of(instr, 1) <= DLR_MOST_TAPS && source->shape[1] * taps_of(instr, 1) <= DLR_MOST_TERMS &&
+           target->stride[1] == 1 && target->shape[1] >= DLR_LINE && target->shape[1] <= DLR_MOST_CHANNELS &&
+           dlr_view_numel(source) > 0 && dlr_view_numel(target) > 0;
 }
 
 /* ---- Costs, in cycles ---- */
@@ -42,14 +57,14 @@ static double direct_cost(const dlr_instr *instr) {
     double pairs = (double)source->shape[0];
     for (int axis = 0; axis < 2; axis++) {
         int64_t along = 0;
-        for (int64_t shift = -padding_of(instr, axis), tap = 0; tap < 3; tap++, shift++)
-            along += dlr_max64(
-                dlr_min64(target->shape[2 + axis], source->shape[2 + axis] - shift) - dlr_max64(-shift, 0), 0);
+        for (int64_t shift = -padding_of(instr, axis), tap = 0; tap < taps_of(instr, axis); tap++, shift++)
+            along += dlr_max64(dlr_min64(size_of(target, axis), size_of(source, axis) - shift) - dlr_max64(-shift, 0), 0);
         pairs *= (double)along;
     }
     /* They also pack the weight, unless it is a constant, or unpack its gradient. */
     double per_weight = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? 0.75 : 0.25;
-    return (double)(source->shape[1] * target->shape[1]) * (pairs * PRODUCT_COST / DLR_LANES + 9 * per_weight);
+    return (double)(source->shape[1] * target->shape[1]) * pairs * PRODUCT_COST / DLR_LANES +
+           (double)dlr_view_numel(weight_of(instr)) * per_weight;
 }
 
 /* Of one position of a tile. A short line of channels is copied too. */
@@ -93,57 +108,84 @@ static choice cheapest_tiles(const dlr_instr *instr) {
     return best;
 }
 
-static bool accepts(const dlr_instr *instr) {
-    /* Where a few microseconds are all there is to gain, the direct routines' exactness is worth more. */
+static double cost_1d(const dlr_instr *instr) {
+    const dlr_view *source = instr->in[0], *target = target_of(instr);
+    double points = (double)taps_of(instr, 0) + 2, terms = (double)(source->shape[1] * taps_of(instr, 1));
+    double vectors = (double)dlr_ceil_div(target->shape[1], DLR_LANES), width = (double)size_of(target, 1);
+    double rows = (double)(source->shape[0] * dlr_ceil_div(size_of(target, 0), DLR_TILE_HEIGHT));
+    /* The gradient transforms the target again for each register tile. */
+    double products = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? terms * (1 + 64.0 / DLR_REGISTERS / 10) : terms + 2;
+    double floats = (width + (double)taps_of(instr, 1) - 1) * (double)source->shape[1];
+    double reading = 60 + floats * (points * 2 / DLR_LANES + (source->stride[1] == 1 ? 0 : DLR_TILE_HEIGHT));
+    return rows * (reading + width * vectors * points * products * PRODUCT_COST) + vectors * terms * points * 8;
+}
+
+/* Where a few microseconds are all there is to gain, the direct routines' exactness is worth more. */
+static bool pays(const dlr_instr *instr, double cost) {
     enum { LEAST_GAIN = 10000 };
-    return has_the_form(instr) && cheapest_tiles(instr).cost + LEAST_GAIN < direct_cost(instr);
+    return cost + LEAST_GAIN < direct_cost(instr);
+}
+
+static bool accepts_1d(const dlr_instr *instr) { return has_the_form_1d(instr) && pays(instr, cost_1d(instr)); }
+
+static bool accepts(const dlr_instr *instr) {
+    if (!has_the_form(instr)) return false;
+    double cost = cheapest_tiles(instr).cost;
+    return pays(instr, cost) && !(has_the_form_1d(instr) && cost_1d(instr) < cost);
 }
 
 /* ---- The problem ---- */
 
-static dlr_images images_of(const dlr_view *view) {
-    return (dlr_images){view->data,
-                        view->shape[1],
-                        {view->shape[2], view->shape[3]},
-                        view->stride[0],
-                        {view->stride[2], view->stride[3]}};
+static dlr_images images_of(const dlr_view *given) {
+    dlr_view view = dlr_with_four_dims(given);
+    return (dlr_images){view.data,      view.shape[1], {view.shape[2], view.shape[3]},
+                        view.stride[0], {view.stride[2], view.stride[3]}, view.stride[1]};
 }
 
-dlr_tiled_conv dlr_winograd_problem(const dlr_instr *whole, const dlr_instr *part) {
-    bool transposed = part->kernel == DLR_KERNEL_CONV_DATA;
-    const dlr_view *weight = weight_of(part);
-    const dlr_view *bias = part->kernel == DLR_KERNEL_CONV_WEIGHT ? part->out[1] : part->in[2];
-    dlr_tiled_conv conv = {.positions = 1,
-                           .tile_count = part->in[0]->shape[0],
-                           .source = images_of(part->in[0]),
-                           .target = images_of(target_of(part)),
-                           .weight = weight->data,
-                           .channel_stride = weight->stride[!transposed],
-                           .column_stride = weight->stride[transposed],
-                           .tap_stride = {weight->stride[2], weight->stride[3]},
+static dlr_tiled_conv problem_of(const dlr_instr *instr, const int tile[2], const int points[2]) {
+    bool transposed = instr->kernel == DLR_KERNEL_CONV_DATA;
+    dlr_view weight = dlr_with_four_dims(weight_of(instr));
+    const dlr_view *bias = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? instr->out[1] : instr->in[2];
+    dlr_tiled_conv conv = {.positions = points[0] * points[1],
+                           .tile_count = instr->in[0]->shape[0],
+                           .source = images_of(instr->in[0]),
+                           .target = images_of(target_of(instr)),
+                           .weight = weight.data,
+                           .channel_stride = weight.stride[!transposed],
+                           .column_stride = weight.stride[transposed],
+                           .tap_stride = {weight.stride[2], weight.stride[3]},
                            .flipped = transposed,
                            .bias = bias ? bias->data : NULL,
                            .bias_stride = bias ? bias->stride[0] : 0,
-                           .relu = part->epilogue & DLR_THEN_RELU,
-                           .gate = part->epilogue & DLR_THEN_GATE ? part->gate->data : NULL,
-                           .addend = part->epilogue & DLR_THEN_ADD ? part->addend->data : NULL};
-    choice chosen = cheapest_tiles(whole);
+                           .relu = instr->epilogue & DLR_THEN_RELU,
+                           .gate = instr->epilogue & DLR_THEN_GATE ? instr->gate->data : NULL,
+                           .addend = instr->epilogue & DLR_THEN_ADD ? instr->addend->data : NULL};
     for (int axis = 0; axis < 2; axis++) {
-        conv.points[axis] = chosen.points[axis];
-        conv.tile[axis] = dlr_tile_size(conv.points[axis]);
-        conv.tiles[axis] = dlr_ceil_div(conv.target.size[axis], conv.tile[axis]);
-        conv.padding[axis] = padding_of(part, axis);
-        conv.positions *= conv.points[axis];
+        conv.taps[axis] = (int)weight.shape[2 + axis];
+        conv.points[axis] = points[axis];
+        conv.tile[axis] = tile[axis];
+        conv.tiles[axis] = dlr_ceil_div(conv.target.size[axis], tile[axis]);
+        conv.padding[axis] = padding_of(instr, axis);
         conv.tile_count *= conv.tiles[axis];
     }
     return conv;
 }
 
-#define FORWARD \
-    dlr_winograd_forward, accepts, dlr_winograd_forward_workspace, DLR_THEN_ADD | DLR_THEN_RELU | DLR_THEN_GATE, \
-        &dlr_winograd_forward_stages
-DLR_ROUTINES(winograd) = {{DLR_KERNEL_CONV, FORWARD},
-                          {DLR_KERNEL_CONV_DATA, FORWARD},
-                          {DLR_KERNEL_CONV_WEIGHT, dlr_winograd_gradient, accepts, dlr_winograd_gradient_workspace, 0,
-                           &dlr_winograd_gradient_stages},
+dlr_tiled_conv dlr_winograd_problem(const dlr_instr *whole, const dlr_instr *part) {
+    choice chosen = cheapest_tiles(whole);
+    return problem_of(part, (int[]){dlr_tile_size(chosen.points[0]), dlr_tile_size(chosen.points[1])}, chosen.points);
+}
+
+dlr_tiled_conv dlr_winograd_problem_1d(const dlr_instr *instr) {
+    return problem_of(instr, (int[]){DLR_TILE_HEIGHT, 1}, (int[]){(int)taps_of(instr, 0) + DLR_TILE_HEIGHT - 1, 1});
+}
+
+enum { EPILOGUES = DLR_THEN_ADD | DLR_THEN_RELU | DLR_THEN_GATE };
+#define ROUTINE(name, accepts, epilogues) name, accepts, name##_workspace, epilogues, &name##_stages
+DLR_ROUTINES(winograd) = {{DLR_KERNEL_CONV, ROUTINE(dlr_winograd_forward, accepts, EPILOGUES)},
+                          {DLR_KERNEL_CONV_DATA, ROUTINE(dlr_winograd_forward, accepts, EPILOGUES)},
+                          {DLR_KERNEL_CONV_WEIGHT, ROUTINE(dlr_winograd_gradient, accepts, 0)},
+                          {DLR_KERNEL_CONV, ROUTINE(dlr_winograd_1d_forward, accepts_1d, EPILOGUES)},
+                          {DLR_KERNEL_CONV_DATA, ROUTINE(dlr_winograd_1d_forward, accepts_1d, EPILOGUES)},
+                          {DLR_KERNEL_CONV_WEIGHT, ROUTINE(dlr_winograd_1d_gradient, accepts_1d, 0)},
                           {0}};

@@ -1,4 +1,5 @@
-/* Winograd's algorithm for 3×3 convolutions of stride 1; docs/winograd.md has the user's view.
+/* Winograd's algorithm for convolutions of stride 1; docs/winograd.md has the user's view. This is the form for 3×3
+ * windows, and winograd_1d.h has the other.
  *
  * The target images are cut into tiles of 2 to 5 pixels along each axis. A tile of m by n pixels, the source pixels
  * around it and the window all have a spectrum of (m + 2)(n + 2) positions or fewer, in which the convolution is one
@@ -12,7 +13,7 @@
 #include "cpu/stages.h"
 
 enum { DLR_LINE = 16, DLR_LINE_BYTES = 64, DLR_LINE_VECTORS = DLR_LINE / DLR_LANES };
-enum { DLR_LEAST_POINTS = 3, DLR_MOST_POINTS = 7, DLR_MOST_TILE = DLR_MOST_POINTS - 2 };
+enum { DLR_LEAST_POINTS = 3, DLR_MOST_POINTS = 7, DLR_MOST_TILE = DLR_MOST_POINTS - 2, DLR_MOST_TAPS = DLR_MOST_TILE };
 
 /* Beyond this a line of the filters, or a block's spectra, would take megabytes. */
 enum { DLR_MOST_CHANNELS = 2048 };
@@ -30,18 +31,18 @@ static inline float dlr_winograd_point(int points, int pair) {
     return pair == 0 ? 0.625f : pair == 1 ? 1.125f : 3.25f;
 }
 
-/* The channels of a pixel are adjacent. */
 typedef struct dlr_images {
     float *data;
     int64_t channels, size[2];
     int64_t image_stride, stride[2];
+    int64_t channel_stride; /* 1, except in the source of the form along one axis */
 } dlr_images;
 
 /* target[p, column] = the sum over taps t and channels of source[p - padding + t, channel] * weight[t, channel, column]
  *
  * The forward routine computes the target; the gradient routine reads it, and writes the weight and the bias. */
 typedef struct dlr_tiled_conv {
-    int tile[2], points[2], positions;
+    int taps[2], tile[2], points[2], positions;
     int64_t tiles[2], tile_count; /* along the axes of an image, and in all images */
     int64_t padding[2];           /* may be negative */
     dlr_images source, target;
@@ -118,6 +119,12 @@ void dlr_transform_weight(const dlr_tiled_conv *conv, const dlr_filters *filters
 #define dlr_restore_weight DLR_ON_PATH(dlr_restore_weight)
 void dlr_restore_weight(const dlr_tiled_conv *conv, const dlr_filters *filters);
 
+/* The same two for the form along one axis, on one line of columns. */
+#define dlr_transform_weight_1d DLR_ON_PATH(dlr_transform_weight_1d)
+void dlr_transform_weight_1d(const dlr_tiled_conv *conv, const dlr_filters *filters, int64_t line);
+#define dlr_restore_weight_1d DLR_ON_PATH(dlr_restore_weight_1d)
+void dlr_restore_weight_1d(const dlr_tiled_conv *conv, const dlr_filters *filters, int64_t line);
+
 /* ---- winograd_products.c ---- */
 
 /* Memory that the products fetch little by little, so that the transforms, which would wait for it, find it in cache.
@@ -149,6 +156,8 @@ void dlr_sum_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, cons
 /* The problem of `part`, with the tiles that suit `whole`. */
 #define dlr_winograd_problem DLR_ON_PATH(dlr_winograd_problem)
 dlr_tiled_conv dlr_winograd_problem(const dlr_instr *whole, const dlr_instr *part);
+#define dlr_winograd_problem_1d DLR_ON_PATH(dlr_winograd_problem_1d)
+dlr_tiled_conv dlr_winograd_problem_1d(const dlr_instr *instr);
 
 /* ---- winograd_forward.c and winograd_gradient.c: the parts of the routines ---- */
 

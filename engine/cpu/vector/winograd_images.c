@@ -2,8 +2,7 @@
  *
  * A run of neighbouring tiles is transformed one line of channels at a time, in two passes: down each column of pixels,
  * which the tiles share, and across each tile. Between the passes the run lies in a small buffer. */
-#include "cpu/vector/simd.h"
-#include "cpu/vector/winograd.h"
+#include "cpu/vector/winograd_axis.h"
 
 enum { RUN_TILES = 8, RUN_PIXELS = RUN_TILES * DLR_MOST_TILE + 2 };
 
@@ -12,111 +11,7 @@ typedef struct column {
     _Alignas(DLR_LINE_BYTES) float point[DLR_MOST_POINTS][DLR_LINE];
 } column;
 
-/* WITH_POINTS runs `call` with POINTS as a constant, for which the loops of EACH unroll. Sanitizers would take half a
- * minute to compile that, and check the same accesses without it. */
-#define WITH(value, call) \
-    do { \
-        const int POINTS = value; \
-        call; \
-    } while (0)
-#ifdef DLR_SANITIZE
-#define WITH_POINTS WITH
-#define EACH(i, count) for (int i = 0; i < (count); i++)
-#else
-#define WITH_POINTS(points, call) \
-    switch (points) { \
-    case 3: WITH(3, call); break; \
-    case 4: WITH(4, call); break; \
-    case 5: WITH(5, call); break; \
-    case 6: WITH(6, call); break; \
-    default: WITH(7, call); \
-    }
-#define EACH(i, count) DLR_UNROLLED for (int i = 0; i < (count); i++)
-#endif
 #define EACH_VECTOR for (int lane = 0; lane < DLR_LINE; lane += DLR_LANES)
-
-/* ---- Along one axis. With constant `points` these become straight code ---- */
-
-DLR_INLINE int pairs_of(int points) { return (points - 1) / 2; }
-
-/* Multiplies out (z² - point²) over the pairs other than `except`, and puts in[k] for each power z^k. */
-DLR_INLINE vfloat vanishing(const vfloat *in, int points, int except) {
-    vfloat terms[4] = {0};
-    int count = pairs_of(points) - (except >= 0);
-    EACH(i, 4) if (i <= count) terms[i] = in[2 * i];
-    EACH(pair, pairs_of(points)) {
-        if (pair == except) continue;
-        float point = dlr_winograd_point(points, pair);
-        EACH(i, 3) if (i < count) terms[i] = v_multiply_add(terms[i + 1], terms[i], v_splat(-point * point));
-        count--;
-    }
-    return terms[0];
-}
-
-DLR_INLINE void set_pair(vfloat *out, int points, int pair, vfloat even, vfloat odd) {
-    float point = dlr_winograd_point(points, pair);
-    out[1 + 2 * pair] = even + point * odd;
-    out[2 + 2 * pair] = even - point * odd;
-}
-
-DLR_INLINE void set_three(vfloat *out, vfloat first, vfloat last) {
-    out[0] = first;
-    out[1] = first + last;
-    out[2] = last;
-}
-
-/* From the source's pixels. Each point takes the polynomial that vanishes at all the others; the weight's transform
- * makes up for its scale. */
-DLR_INLINE void interpolate(const vfloat *in, vfloat *out, int points) {
-    if (points == 3) {
-        set_three(out, in[2], in[1]);
-        return;
-    }
-    out[0] = vanishing(in, points, -1);
-    EACH(pair, pairs_of(points))
-    set_pair(out, points, pair, vanishing(in + 2, points, pair), vanishing(in + 1, points, pair));
-    if (points % 2 == 0) out[points - 1] = vanishing(in + 1, points, -1);
-}
-
-/* From the target's pixels: their polynomial's values. */
-DLR_INLINE void evaluate(const vfloat *in, vfloat *out, int points) {
-    if (points == 3) {
-        set_three(out, in[0], in[1]);
-        return;
-    }
-    out[0] = in[0];
-    EACH(pair, pairs_of(points)) {
-        float point = dlr_winograd_point(points, pair), power = 1;
-        vfloat halves[2] = {in[0], in[1]};
-        EACH(i, points - 4) {
-            if (i % 2 == 0) power *= point * point;
-            halves[i % 2] += power * in[i + 2];
-        }
-        set_pair(out, points, pair, halves[0], halves[1]);
-    }
-    if (points % 2 == 0) out[points - 1] = in[points - 3];
-}
-
-/* To the target's pixels: the transpose of evaluate(). */
-DLR_INLINE void combine(const vfloat *in, vfloat *out, int points) {
-    if (points == 3) {
-        EACH(i, 2) out[i] = in[i] + in[i + 1];
-        return;
-    }
-    EACH(pair, pairs_of(points)) {
-        vfloat halves[2] = {in[1 + 2 * pair] + in[2 + 2 * pair], in[1 + 2 * pair] - in[2 + 2 * pair]};
-        float power = 1;
-        EACH(i, points - 2) {
-            if (pair > 0)
-                out[i] += power * halves[i % 2];
-            else if (i == 0 || (i == points - 3 && points % 2 == 0))
-                out[i] = in[i == 0 ? 0 : points - 1] + power * halves[i % 2];
-            else
-                out[i] = power * halves[i % 2];
-            power *= dlr_winograd_point(points, pair);
-        }
-    }
-}
 
 /* ---- The passes ---- */
 
@@ -174,7 +69,7 @@ DLR_INLINE void restore_across(const float *from, column *to, int64_t tiles, int
             EACH_VECTOR {
                 vfloat in[DLR_MOST_POINTS], out[DLR_MOST_TILE];
                 EACH(i, points) in[i] = v_load(from + (row * points + i) * DLR_LINE + lane);
-                combine(in, out, points);
+                combine(in, out, points, size);
                 EACH(i, size) v_store(to[i].point[row] + lane, out[i]);
             }
         }
@@ -188,7 +83,7 @@ DLR_INLINE void restore_down(const column *from, const destination *where, int64
         EACH_VECTOR {
             vfloat in[DLR_MOST_POINTS], out[DLR_MOST_TILE], bias = v_load(to.bias + lane);
             EACH(i, points) in[i] = v_load(from->point[i] + lane);
-            combine(in, out, points);
+            combine(in, out, points, size);
             EACH(i, size) out[i] += bias;
             if (to.addend) EACH(i, size) out[i] += v_load(to.addend + at + lane + to.row[i]);
             if (to.relu) EACH(i, size) out[i] = v_relu(out[i]);

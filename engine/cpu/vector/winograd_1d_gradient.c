@@ -1,0 +1,202 @@
+/* Winograd's gradient of the weight along one axis. The target's spectrum is never stored: a register tile makes each
+ * vector of it from a tile's three pixels, and uses it for all of its terms. */
+#include "cpu/vector/simd.h"
+#include "cpu/vector/winograd_1d.h"
+
+enum {
+    BLOCK_TILES = 48,           /* two vectors of each stay in the first-level cache */
+    MOST_SLICES = 32,           /* of the runs */
+    LEAST_SLICE_TILES = 384,    /* to be worth sums of their own */
+    MOST_SLICE_BYTES = 8 << 20, /* for those of all slices */
+    MOST_STAGED_BYTES = 1 << 20,
+    MOST_ROWS = DLR_REGISTERS == 32 ? 12 : DLR_LANES == 8 ? 6 : 5
+};
+
+#define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
+#define EACH_VECTOR DLR_UNROLLED for (int v = 0; v < vectors; v++)
+
+/* One position, for one or two vectors of columns. */
+typedef struct summing {
+    const dlr_tile_list *list;
+    int64_t columns[2]; /* where they are read */
+    float *sums[2];
+    int64_t terms;    /* how far the position's are from the first's */
+    float point;      /* infinity is 0, with the pixels in reverse order */
+    int64_t constant; /* so the pixel that is the polynomial's constant is the first or the last */
+} summing;
+
+DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors) {
+    vfloat sums[MOST_ROWS][2], point = v_splat(job->point);
+    EACH_ROW EACH_VECTOR sums[i][v] = (vfloat){0};
+    int64_t terms = job->terms + term, constant = job->constant, columns[] = {job->columns[0], job->columns[1]};
+    const dlr_tile_1d *tile = job->list->tiles, *end = tile + job->list->count;
+    do {
+        vfloat factor[2];
+        const float *source = tile->terms + terms, *square = tile->pixels[2 - constant];
+        DLR_OPAQUE(source);
+        EACH_VECTOR {
+            factor[v] = v_multiply_add(v_load(tile->pixels[1] + columns[v]), point, v_load(square + columns[v]));
+            factor[v] = v_multiply_add(v_load(tile->pixels[constant] + columns[v]), point, factor[v]);
+        }
+        EACH_ROW {
+            vfloat value = v_splat(source[i]);
+            EACH_VECTOR sums[i][v] = v_accumulate(sums[i][v], value, factor[v]);
+        }
+    } while (++tile != end);
+    EACH_VECTOR {
+        float *to = job->sums[v] + term * DLR_LINE;
+        EACH_ROW v_store(to + i * DLR_LINE, v_load(to + i * DLR_LINE) + sums[i][v]);
+    }
+}
+
+#define DEFINE_SUM(rows, vectors) \
+    static void sum_##rows##_##vectors(const summing *job, int64_t term) { sum_tile(job, term, rows, vectors); }
+#define LIST_SUM(rows, vectors) [vectors][rows] = sum_##rows##_##vectors,
+#define UP_TO_5(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors)
+#if DLR_REGISTERS == 32
+#define HEIGHTS(X, v) UP_TO_5(X, v) X(6, v) X(7, v) X(8, v) X(9, v) X(10, v) X(11, v) X(12, v)
+#elif DLR_LANES == 8
+#define HEIGHTS(X, v) UP_TO_5(X, v) X(6, v)
+#else
+#define HEIGHTS UP_TO_5
+#endif
+HEIGHTS(DEFINE_SUM, 1)
+HEIGHTS(DEFINE_SUM, 2)
+static void (*const sum_by_shape[3][MOST_ROWS + 1])(const summing *, int64_t) = {HEIGHTS(LIST_SUM, 1)
+                                                                                     HEIGHTS(LIST_SUM, 2)};
+
+static void add_pixels(const dlr_tile_list *list, int64_t column, float *total) {
+    vfloat sums[DLR_TILE_HEIGHT] = {0};
+    for (const dlr_tile_1d *tile = list->tiles, *end = tile + list->count; tile < end; tile++)
+        DLR_UNROLLED for (int i = 0; i < DLR_TILE_HEIGHT; i++) sums[i] += v_load(tile->pixels[i] + column);
+    v_store(total, v_load(total) + (sums[0] + sums[1] + sums[2]));
+}
+
+/* The sums are the bias, in whole lines, and then the filters. */
+static dlr_filters filters_in(const dlr_tiled_conv *conv, float *sums) {
+    return dlr_filters_1d(conv, sums + dlr_lines(&conv->target) * DLR_LINE);
+}
+
+static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums) {
+    dlr_filters filters = filters_in(conv, sums);
+    int64_t terms = dlr_terms(conv), height = dlr_even_piece(terms, MOST_ROWS);
+    for (int64_t first = 0; first < conv->target.channels; first += 2 * DLR_LANES) {
+        summing job = {list};
+        int vectors = first + DLR_LANES < conv->target.channels ? 2 : 1;
+        for (int64_t v = 0, column = first; v < vectors; v++, column += DLR_LANES) {
+            job.columns[v] = column - dlr_overlap(conv, column);
+            job.sums[v] = filters.data + column / DLR_LINE * filters.line_stride + column % DLR_LINE;
+            if (conv->bias) add_pixels(list, job.columns[v], sums + column);
+        }
+        for (int position = 0; position < conv->positions; position++, job.terms += pitch) {
+            bool is_infinite = position % 2 == 1 && position == conv->positions - 1;
+            job.point = position == 0 || is_infinite ? 0 : dlr_winograd_point(conv->positions, (position - 1) / 2);
+            if (position % 2 == 0) job.point = -job.point;
+            job.constant = is_infinite ? 2 : 0;
+            for (int64_t term = 0; term < terms; term += height)
+                sum_by_shape[vectors][dlr_min64(height, terms - term)](&job, term);
+            for (int v = 0; v < vectors; v++) job.sums[v] += filters.position_stride;
+        }
+    }
+}
+
+/* A slice of the runs has sums of its own. The slices decide the order of the sums, so they ignore the threads. */
+typedef struct work {
+    dlr_tiled_conv conv;
+    dlr_runs runs;
+    int64_t slices;
+    size_t sums_bytes, zeros_bytes, scratch_bytes;
+    char *sums, *scratch; /* for each slice, and for each thread */
+} work;
+
+static work work_of(const dlr_instr *instr, void *sums, void *scratch) {
+    work all = {.conv = dlr_winograd_problem_1d(instr), .slices = 1, .sums = sums, .scratch = scratch};
+    all.runs = dlr_plan_runs(&all.conv, BLOCK_TILES);
+    all.zeros_bytes = (size_t)dlr_lines(&all.conv.target) * DLR_LINE_BYTES;
+    all.sums_bytes = all.zeros_bytes + dlr_filters_1d_bytes(&all.conv);
+    all.scratch_bytes = all.zeros_bytes + all.runs.scratch_bytes;
+    return all;
+}
+
+static void sum_slice(const work *all, int64_t slice, int thread) {
+    int64_t first = all->runs.count * slice / all->slices, end = all->runs.count * (slice + 1) / all->slices;
+    char *scratch = all->scratch + (size_t)thread * all->scratch_bytes;
+    float *zeros = memset(scratch + all->runs.scratch_bytes, 0, all->zeros_bytes);
+    dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, (float *)scratch, zeros};
+    for (dlr_tile_list list; dlr_read_block(&reader, &list);)
+        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes));
+}
+
+static void slice_task(void *argument, int64_t slice, int thread) {
+    const work *all = argument;
+    memset(all->sums + (size_t)slice * all->sums_bytes, 0, all->sums_bytes);
+    sum_slice(all, slice, thread);
+}
+
+static void add_slices(const work *all, float *total, int64_t floats) {
+    for (int64_t slice = 1; slice < all->slices; slice++) {
+        const float *part = total + (size_t)slice * all->sums_bytes / sizeof(float);
+        for (int64_t at = 0; at < floats; at += DLR_LANES) v_store(total + at, v_load(total + at) + v_load(part + at));
+    }
+}
+
+/* Adds up the slices for a line of columns, and writes its outputs. */
+static void line_task(void *argument, int64_t line, int thread) {
+    const work *all = argument;
+    const dlr_tiled_conv *conv = &all->conv;
+    (void)thread;
+    float *sums = (float *)all->sums;
+    dlr_filters filters = filters_in(conv, sums);
+    add_slices(all, sums + line * DLR_LINE, DLR_LINE);
+    for (int position = 0; position < conv->positions; position++)
+        add_slices(all, filters.data + position * filters.position_stride + line * filters.line_stride,
+                   filters.line_stride);
+    dlr_restore_weight_1d(conv, &filters, line);
+    dlr_range columns = dlr_piece(line, DLR_LINE, conv->target.channels);
+    for (int64_t column = columns.first; conv->bias && column < columns.first + columns.count; column++)
+        conv->bias[column * conv->bias_stride] = sums[column + dlr_overlap(conv, column - column % DLR_LANES)];
+}
+
+static work divide(const dlr_instr *instr, void *workspace) {
+    work all = work_of(instr, workspace, NULL);
+    int64_t most = dlr_min64(MOST_SLICES, MOST_SLICE_BYTES / (int64_t)all.sums_bytes);
+    while (2 * all.slices <= dlr_min64(most, all.conv.tile_count / LEAST_SLICE_TILES)) all.slices *= 2;
+    return all;
+}
+
+size_t dlr_winograd_1d_gradient_workspace(const dlr_instr *instr, int threads) {
+    work all = divide(instr, NULL);
+    return (size_t)all.slices * all.sums_bytes + (size_t)threads * all.scratch_bytes;
+}
+
+void dlr_winograd_1d_gradient(const dlr_instr *instr, dlr_cpu_job *job) {
+    work all = divide(instr, job->workspace);
+    all.scratch = all.sums + (size_t)all.slices * all.sums_bytes;
+    dlr_parallel(job->pool, all.slices, slice_task, &all);
+    dlr_parallel(job->pool, dlr_lines(&all.conv.target), line_task, &all);
+}
+
+/* ---- Stages ---- */
+
+static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs *needs) {
+    (void)samples;
+    work all = work_of(whole, NULL, NULL);
+    *needs = (dlr_stage_needs){.sums_bytes = all.sums_bytes,
+                               .scratch_bytes = all.scratch_bytes,
+                               .samples = dlr_max64(BLOCK_TILES / (all.conv.tiles[0] * all.conv.tiles[1]), 1)};
+    return needs->sums_bytes <= MOST_STAGED_BYTES;
+}
+
+static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
+    (void)whole;
+    work all = work_of(part, memory->sums, memory->scratch);
+    sum_slice(&all, 0, 0);
+}
+
+static void end(const dlr_instr *whole, const void *shared, void *sums) {
+    (void)shared;
+    work all = work_of(whole, sums, NULL);
+    for (int64_t line = 0; line < dlr_lines(&all.conv.target); line++) line_task(&all, line, 0);
+}
+
+const dlr_stages dlr_winograd_1d_gradient_stages = {stage_needs, NULL, run_part, end};

@@ -26,6 +26,7 @@ typedef struct dlr_band_member {
      * are those in the first thread's. */
     unsigned local;
     unsigned by_sample; /* the operands of which every member touches only the samples of its part */
+    unsigned fresh;     /* those with rows that no earlier member touches, unless they are local */
     size_t scratch_at;  /* in the same room */
     bool idle;          /* left out of this run, since a failure has left its inputs without values */
     _Atomic int64_t nanoseconds;

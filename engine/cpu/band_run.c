@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { FLOATS_PER_TASK = 8192, LEAST_SHARED_BYTES = 64 << 10 };
+enum { FLOATS_PER_TASK = 8192, LEAST_SHARED_BYTES = 64 << 10, MOST_FETCHED_BYTES = 400 << 10 };
 
 typedef struct band_run {
     dlr_band *band;
@@ -49,6 +49,25 @@ static void begin_member(void *argument, int64_t m, int thread) {
     end_turn(run, (size_t)m, own);
 }
 
+/* Lists what the members after `m` touch first, going on into the next part. Returns false if that would push the
+ * present part out of the cache. */
+static bool list_later(const band_run *run, size_t m, int64_t number, dlr_fetches *later) {
+    const dlr_band *band = run->band;
+    size_t last = m + 1;
+    while (!band->members[last % band->count].staged) last++;
+    later->count = 0;
+    for (; last > m; last--) {
+        const dlr_band_member *member = &band->members[last % band->count];
+        int64_t part = number + (last >= band->count), each = member->cut.rows / band->samples;
+        for (unsigned left = part < band->parts ? member->fresh : 0; left; left &= left - 1) {
+            const dlr_view *view = dlr_view_at(run->tasks[last % band->count].instr, __builtin_ctz(left));
+            int64_t bytes = view->stride[0] * each * (int64_t)dlr_element_bytes(view->dtype), first = part * band->part;
+            dlr_add_fetch(later, view->data, first * bytes, (first + dlr_part_samples(band, part)) * bytes);
+        }
+    }
+    return dlr_fetch_lines(later) <= MOST_FETCHED_BYTES / DLR_CACHE_LINE;
+}
+
 static void run_part(const band_run *run, size_t m, int64_t share, int64_t number, int thread) {
     const dlr_band *band = run->band;
     const dlr_band_member *member = &band->members[m];
@@ -65,7 +84,9 @@ static void run_part(const band_run *run, size_t m, int64_t share, int64_t numbe
     }
     void *scratch = run->rooms + room + member->scratch_at;
     if (member->staged) {
-        dlr_stage_memory memory = {run->shared + member->packed_at, sums_of(run, m, share), scratch};
+        dlr_fetches later;
+        dlr_stage_memory memory = {run->shared + member->packed_at, sums_of(run, m, share), scratch,
+                                   list_later(run, m, number, &later) ? &later : NULL};
         stages_of(run, m)->run(whole, &part.instr, &memory);
         return;
     }

@@ -5,6 +5,7 @@
 #ifndef DLR_CPU_STAGES_H
 #define DLR_CPU_STAGES_H
 
+#include "cpu/fetches.h"
 #include "cpu/routine.h"
 
 typedef struct dlr_stage_needs {
@@ -14,11 +15,13 @@ typedef struct dlr_stage_needs {
     int64_t samples;      /* parts should be a multiple of this, to run at full speed; any size gives right results */
 } dlr_stage_needs;
 
-/* All three are aligned to 64 bytes. */
+/* The first three are aligned to 64 bytes. */
 typedef struct dlr_stage_memory {
     const void *shared;
     void *sums;    /* floats, which the caller has zeroed before a share's first part */
     void *scratch; /* its contents are arbitrary */
+    /* NULL, or what the band is about to touch for the first time, up to and including its next routine with stages. */
+    dlr_fetches *later;
 } dlr_stage_memory;
 
 /* `whole` is the instruction as prepared. `part` is the same but for the addresses of the operands that hold samples,

@@ -13,7 +13,7 @@ enum {
 /* What some instructions do to a slot. It counts only if `band` is the open one's number. */
 typedef struct usage {
     size_t band, count;
-    bool written;
+    bool written, touched; /* the second is for going through a closed band */
     bool across; /* a part would touch bytes that are not those of its own samples */
 } usage;
 
@@ -124,10 +124,14 @@ static void make_wait(former *f, size_t i) {
 static void find_locals(const former *f, dlr_band *band) {
     for (size_t m = 0; m < band->count; m++) {
         DLR_EACH_VIEW (view, k, &f->plan->instrs[f->members[m]].instr) {
-            const usage *use = usage_of(f, f->by_members, view);
+            usage *use = usage_of(f, f->by_members, view);
             dlr_plan_slot *slot = dlr_slot_for(f->plan, view);
             band->members[m].by_sample |= (unsigned)!use->across << k;
-            if (slot->kind != DLR_SLOT_TEMPORARY || use->across || use->count != slot->uses) continue;
+            if (slot->kind != DLR_SLOT_TEMPORARY || use->across || use->count != slot->uses) {
+                if (!use->touched) band->members[m].fresh |= band->members[m].cut.by_row & 1u << k;
+                use->touched = true;
+                continue;
+            }
             if (!slot->local) slot->bytes = slot->bytes / (size_t)band->samples * (size_t)band->part;
             slot->local = true;
             band->members[m].local |= 1u << k;

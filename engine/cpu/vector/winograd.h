@@ -127,29 +127,22 @@ void dlr_restore_weight_1d(const dlr_tiled_conv *conv, const dlr_filters *filter
 
 /* ---- winograd_products.c ---- */
 
-/* Memory that the products fetch little by little, so that the transforms, which would wait for it, find it in cache.
- */
-typedef struct dlr_fetches {
-    struct {
-        uintptr_t next, end;
-    } ranges[4];
-    int count;
-} dlr_fetches;
-
 /* Adds about what `tiles` cover of `data`, which is laid out as `images`, if its rows lie close together. */
 #define dlr_fetch_tiles DLR_ON_PATH(dlr_fetch_tiles)
 void dlr_fetch_tiles(dlr_fetches *fetches, const dlr_tiled_conv *conv, const dlr_images *images, const float *data,
                      dlr_range tiles);
 
+/* These two do a share of the fetches, which are to last for `blocks` calls. */
+
 /* Multiplies the source's spectra by the filters. The results go one position before the factors, into cache lines that
  * were just read, so `source` needs room there and for as many lines as the filters have. Returns the results. */
 #define dlr_apply_filters DLR_ON_PATH(dlr_apply_filters)
 dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_filters *filters,
-                              dlr_fetches *fetches);
+                              dlr_fetches *fetches, int64_t blocks);
 /* Sums the products of the two spectra over their tiles, and adds that to the filters or replaces them by it. */
 #define dlr_sum_filters DLR_ON_PATH(dlr_sum_filters)
 void dlr_sum_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_spectra *target,
-                     const dlr_filters *filters, bool add, dlr_fetches *fetches);
+                     const dlr_filters *filters, bool add, dlr_fetches *fetches, int64_t blocks);
 
 /* ---- winograd.c ---- */
 

@@ -23,6 +23,7 @@ typedef struct summing {
     int64_t terms;    /* how far the position's are from the first's */
     float point;      /* infinity is 0, with the pixels in reverse order */
     int64_t constant; /* so the pixel that is the polynomial's constant is the first or the last */
+    dlr_fetches *later;
 } summing;
 
 DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors) {
@@ -30,7 +31,11 @@ DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors
     EACH_ROW EACH_VECTOR sums[i][v] = (vfloat){0};
     int64_t terms = job->terms + term, constant = job->constant, columns[] = {job->columns[0], job->columns[1]};
     const dlr_tile_1d *tile = job->list->tiles, *end = tile + job->list->count;
+    uintptr_t fetched = dlr_take_lines(job->later, job->list->count), pace = fetched ? DLR_CACHE_LINE : 0;
+    if (!fetched) fetched = (uintptr_t)tile;
     do {
+        dlr_fetch_line(fetched);
+        fetched += pace;
         vfloat factor[2];
         const float *source = tile->terms + terms, *square = tile->pixels[2 - constant];
         DLR_OPAQUE(source);
@@ -77,11 +82,11 @@ static dlr_filters filters_in(const dlr_tiled_conv *conv, float *sums) {
     return dlr_filters_1d(conv, sums + dlr_lines(&conv->target) * DLR_LINE);
 }
 
-static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums) {
+static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums, dlr_fetches *later) {
     dlr_filters filters = filters_in(conv, sums);
     int64_t terms = dlr_terms(conv), height = dlr_even_piece(terms, MOST_ROWS);
     for (int64_t first = 0; first < conv->target.channels; first += 2 * DLR_LANES) {
-        summing job = {list};
+        summing job = {.list = list, .later = later};
         int vectors = first + DLR_LANES < conv->target.channels ? 2 : 1;
         for (int64_t v = 0, column = first; v < vectors; v++, column += DLR_LANES) {
             job.columns[v] = column - dlr_overlap(conv, column);
@@ -118,19 +123,20 @@ static work work_of(const dlr_instr *instr, void *sums, void *scratch) {
     return all;
 }
 
-static void sum_slice(const work *all, int64_t slice, int thread) {
+static void sum_slice(const work *all, int64_t slice, int thread, dlr_fetches *later) {
+    dlr_fetches none = {0};
     int64_t first = all->runs.count * slice / all->slices, end = all->runs.count * (slice + 1) / all->slices;
     char *scratch = all->scratch + (size_t)thread * all->scratch_bytes;
     float *zeros = memset(scratch + all->runs.scratch_bytes, 0, all->zeros_bytes);
     dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, (float *)scratch, zeros};
     for (dlr_tile_list list; dlr_read_block(&reader, &list);)
-        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes));
+        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes), later ? later : &none);
 }
 
 static void slice_task(void *argument, int64_t slice, int thread) {
     const work *all = argument;
     memset(all->sums + (size_t)slice * all->sums_bytes, 0, all->sums_bytes);
-    sum_slice(all, slice, thread);
+    sum_slice(all, slice, thread, NULL);
 }
 
 static void add_slices(const work *all, float *total, int64_t floats) {
@@ -190,7 +196,7 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
 static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
     (void)whole;
     work all = work_of(part, memory->sums, memory->scratch);
-    sum_slice(&all, 0, 0);
+    sum_slice(&all, 0, 0, memory->later);
 }
 
 static void end(const dlr_instr *whole, const void *shared, void *sums) {

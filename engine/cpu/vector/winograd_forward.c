@@ -19,17 +19,20 @@ static size_t scratch_bytes(const dlr_tiled_conv *conv, int64_t tiles) {
     return (size_t)(lines * tiles * dlr_spectrum_floats(conv)) * sizeof(float);
 }
 
-static void run_block(const dlr_tiled_conv *conv, const dlr_filters *filters, dlr_range tiles, float *scratch) {
+/* `later` is a band's, for this block and those after it. Without one, it fetches for itself. */
+static void run_block(const dlr_tiled_conv *conv, const dlr_filters *filters, dlr_range tiles, float *scratch,
+                      dlr_fetches *later) {
     dlr_spectra source = dlr_spectra_at(conv, scratch + DLR_LINE, tiles, all_of(dlr_lines(&conv->source)));
     dlr_transform_source(conv, &source);
-    dlr_fetches fetches = {0};
-    dlr_range next = {tiles.first + tiles.count, tiles.count};
-    dlr_fetch_tiles(&fetches, conv, &conv->source, conv->source.data, next);
-    if (filters->lines.count == dlr_lines(&conv->target)) {
+    dlr_fetches own = {0};
+    if (!later) {
+        dlr_fetch_tiles(&own, conv, &conv->source, conv->source.data, (dlr_range){tiles.first + tiles.count, tiles.count});
         const float *written[] = {conv->target.data, conv->gate, conv->addend};
-        for (int i = 0; i < 3; i++) dlr_fetch_tiles(&fetches, conv, &conv->target, written[i], tiles);
+        for (int i = 0; i < 3 && filters->lines.count == dlr_lines(&conv->target); i++)
+            dlr_fetch_tiles(&own, conv, &conv->target, written[i], tiles);
     }
-    dlr_spectra target = dlr_apply_filters(conv, &source, filters, &fetches);
+    int64_t blocks = later ? dlr_ceil_div(conv->tile_count - tiles.first, tiles.count) : 1;
+    dlr_spectra target = dlr_apply_filters(conv, &source, filters, later ? later : &own, blocks);
     dlr_restore_target(conv, &target);
 }
 
@@ -81,7 +84,7 @@ static void block_task(void *argument, int64_t task, int thread) {
     filters.data += group.first * filters.line_stride;
     filters.lines = (dlr_range){filters.lines.first + group.first, group.count};
     run_block(&all->conv, &filters, dlr_piece(task % all->blocks, all->block, all->conv.tile_count),
-              (float *)(all->scratch + (size_t)thread * all->scratch_bytes));
+              (float *)(all->scratch + (size_t)thread * all->scratch_bytes), NULL);
 }
 
 void dlr_winograd_forward(const dlr_instr *instr, dlr_cpu_job *job) {
@@ -122,7 +125,7 @@ static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_st
     dlr_filters filters = whole_filters(&conv, (float *)memory->shared);
     int64_t block = dlr_even_piece(conv.tile_count, block_limit(&conv));
     for (int64_t i = 0; i * block < conv.tile_count; i++)
-        run_block(&conv, &filters, dlr_piece(i, block, conv.tile_count), memory->scratch);
+        run_block(&conv, &filters, dlr_piece(i, block, conv.tile_count), memory->scratch, memory->later);
 }
 
 const dlr_stages dlr_winograd_forward_stages = {stage_needs, begin, run_part, NULL};

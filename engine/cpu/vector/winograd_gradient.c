@@ -15,7 +15,7 @@ static size_t spectra_bytes(const dlr_tiled_conv *conv, int64_t tiles, int64_t l
 
 /* Sums over `tiles` into the filters, which start as zero unless `add`, and adds the target to `bias`, if any. */
 static void sum_tiles(const dlr_tiled_conv *conv, dlr_range tiles, const dlr_filters *filters, bool add, float *bias,
-                      float *scratch) {
+                      float *scratch, dlr_fetches *later) {
     dlr_range lines = {filters->channels.first / DLR_LINE, dlr_ceil_div(filters->channels.count, DLR_LINE)};
     int64_t size = dlr_even_piece(tiles.count, BLOCK_TILES);
     for (int64_t i = 0; i * size < tiles.count; i++) {
@@ -25,11 +25,14 @@ static void sum_tiles(const dlr_tiled_conv *conv, dlr_range tiles, const dlr_fil
         dlr_spectra target = dlr_spectra_at(conv, scratch + lines.count * source.line_stride, block, filters->lines);
         dlr_transform_source(conv, &source);
         dlr_transform_target(conv, &target, bias);
-        dlr_fetches fetches = {0};
+        dlr_fetches own = {0};
         block.first += block.count;
-        dlr_fetch_tiles(&fetches, conv, &conv->target, conv->target.data, block);
-        dlr_fetch_tiles(&fetches, conv, &conv->source, conv->source.data, block);
-        dlr_sum_filters(conv, &source, &target, filters, add || i > 0, &fetches);
+        if (!later) {
+            dlr_fetch_tiles(&own, conv, &conv->target, conv->target.data, block);
+            dlr_fetch_tiles(&own, conv, &conv->source, conv->source.data, block);
+        }
+        dlr_sum_filters(conv, &source, &target, filters, add || i > 0, later ? later : &own,
+                        later ? dlr_ceil_div(tiles.count, size) - i : 1);
     }
 }
 
@@ -102,7 +105,7 @@ static void slice_task(void *argument, int64_t task, int thread) {
     dlr_filters filters = dlr_filters_at((float *)scratch, channels, lines);
     float sums[MOST_GROUP_LINES * DLR_LINE] = {0}, *bias = conv.bias && channels.first == 0 ? sums : NULL;
     sum_tiles(&conv, dlr_piece(slice, all->slice, conv.tile_count), &filters, false, bias,
-              (float *)(scratch + all->filters_bytes));
+              (float *)(scratch + all->filters_bytes), NULL);
     dlr_restore_weight(&conv, &filters);
     if (bias) write_bias(&conv, lines, bias);
 }
@@ -155,7 +158,7 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
 static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
     dlr_tiled_conv conv = dlr_winograd_problem(whole, part);
     dlr_filters filters = staged_filters(&conv, memory->sums);
-    sum_tiles(&conv, (dlr_range){0, conv.tile_count}, &filters, true, conv.bias ? memory->sums : NULL, memory->scratch);
+    sum_tiles(&conv, (dlr_range){0, conv.tile_count}, &filters, true, conv.bias ? memory->sums : NULL, memory->scratch, memory->later);
 }
 
 static void end(const dlr_instr *whole, const void *shared, void *sums) {

@@ -59,26 +59,13 @@ void dlr_fetch_tiles(dlr_fetches *fetches, const dlr_tiled_conv *conv, const dlr
         int64_t tile = dlr_min64(bounds[i], conv->tile_count);
         bounds[i] = tile / per_image * floats + tile % per_image * (floats / per_image);
     }
-    if (bounds[0] == bounds[1]) return;
-    fetches->ranges[fetches->count].next = (uintptr_t)data + (uintptr_t)bounds[0] * sizeof(float);
-    fetches->ranges[fetches->count++].end = (uintptr_t)data + (uintptr_t)bounds[1] * sizeof(float);
+    dlr_add_fetch(fetches, data, bounds[0] * (int64_t)sizeof(float), bounds[1] * (int64_t)sizeof(float));
 }
 
 /* How many cache lines to fetch before each of `steps` register tiles. */
 static int64_t pace_of(const dlr_fetches *fetches, int64_t steps) {
     enum { MOST_LINES = 16 };
-    uintptr_t bytes = 0;
-    for (int i = 0; i < fetches->count; i++) bytes += fetches->ranges[i].end - fetches->ranges[i].next;
-    return dlr_min64(dlr_ceil_div((int64_t)bytes, steps * DLR_LINE_BYTES), MOST_LINES);
-}
-
-DLR_INLINE void fetch_some(dlr_fetches *fetches, int64_t pace) {
-    if (!fetches->count) return;
-    uintptr_t at = fetches->ranges[fetches->count - 1].next;
-    for (; pace > 0; pace--, at += DLR_LINE_BYTES)
-        __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-    fetches->ranges[fetches->count - 1].next = at;
-    if (at >= fetches->ranges[fetches->count - 1].end) fetches->count--;
+    return dlr_min64(dlr_ceil_div(dlr_fetch_lines(fetches), steps), MOST_LINES);
 }
 
 /* ---- Rows are tiles, and the sum is over channels ---- */
@@ -133,7 +120,7 @@ DLR_INLINE void filter_tiles(const filtering *job, dlr_range positions, dlr_rang
             const float *filter = filters + column_offset(column, filter_floats);
             int64_t to = column_offset(column, job->line_stride) - DLR_LINE;
             for (float *from = source, *end = from + tiles.count * job->tile_stride; from != end; from += step) {
-                fetch_some(job->fetches, job->pace);
+                dlr_fetch_some(job->fetches, job->pace);
                 if (is_narrow(column, columns))
                     filter_tile(job, from, filter, from + to, rows, 1);
                 else
@@ -147,7 +134,7 @@ BY_ROWS(filter_by_rows, (const filtering *job, dlr_range positions, dlr_range ti
         filter_tiles(job, positions, tiles, rows));
 
 dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_filters *filters,
-                              dlr_fetches *fetches) {
+                              dlr_fetches *fetches, int64_t blocks) {
     filtering job;
     job.tile_stride = source->tile_stride;
     job.line_stride = source->line_stride;
@@ -161,7 +148,7 @@ dlr_spectra dlr_apply_filters(const dlr_tiled_conv *conv, const dlr_spectra *sou
 
     row_split split = split_rows(source->tiles.count);
     job.fetches = fetches;
-    job.pace = pace_of(fetches, conv->positions * dlr_ceil_div(job.columns, PANEL) * split.count);
+    job.pace = pace_of(fetches, blocks * conv->positions * dlr_ceil_div(job.columns, PANEL) * split.count);
     dlr_range taller = {0, split.taller * (split.rows + 1)}, rest = {taller.count, source->tiles.count - taller.count};
     /* Tiles of both heights use a position's filters while those are in cache, unless all are. */
     enum { CACHED_FLOATS = 2048 };
@@ -208,11 +195,11 @@ BY_ROWS(sum_by_rows, (const summing *job, const float *source, const float *targ
                                        : sum_tile(job, source, target, filter, rows, 2));
 
 void dlr_sum_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, const dlr_spectra *target,
-                     const dlr_filters *filters, bool add, dlr_fetches *fetches) {
+                     const dlr_filters *filters, bool add, dlr_fetches *fetches, int64_t blocks) {
     summing job = {source->tile_stride, source->line_stride, filters->line_stride, add};
     int64_t columns = filters->lines.count * DLR_LINE, lines = source->lines.count;
     row_split whole = split_rows(DLR_LINE), last = split_rows(filters->channels.count - (lines - 1) * DLR_LINE);
-    int64_t pace = pace_of(fetches, conv->positions * dlr_ceil_div(columns, PANEL) * lines * whole.count);
+    int64_t pace = pace_of(fetches, blocks * conv->positions * dlr_ceil_div(columns, PANEL) * lines * whole.count);
     for (int64_t position = 0; position < conv->positions; position++) {
         for (int64_t column = 0; column < columns; column += PANEL) {
             const float *factor = target->data + position * DLR_LINE + column_offset(column, job.line_stride);
@@ -223,7 +210,7 @@ void dlr_sum_filters(const dlr_tiled_conv *conv, const dlr_spectra *source, cons
                 const row_split *split = line < lines - 1 ? &whole : &last;
                 for (int64_t i = 0; i < split->count; i++) {
                     int64_t rows = split->rows + (i < split->taller);
-                    fetch_some(fetches, pace);
+                    dlr_fetch_some(fetches, pace);
                     sum_by_rows[rows](&job, from, factor, to);
                     from += rows;
                     to += rows * DLR_LINE;

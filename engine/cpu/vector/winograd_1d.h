@@ -24,11 +24,6 @@ static inline size_t dlr_filters_1d_bytes(const dlr_tiled_conv *conv) {
     return dlr_filters_bytes(conv, dlr_terms(conv), dlr_lines(&conv->target));
 }
 
-/* The gradient reads whole vectors of the target, so it takes the last one from this many columns further left. */
-static inline int64_t dlr_overlap(const dlr_tiled_conv *conv, int64_t column) {
-    return dlr_max64(column + DLR_LANES - conv->target.channels, 0);
-}
-
 /* How the tiles are cut into runs, and those into blocks. */
 typedef struct dlr_runs {
     int64_t width, across; /* the most tiles in a run, and the runs across an image */
@@ -42,7 +37,7 @@ dlr_runs dlr_plan_runs(const dlr_tiled_conv *conv, int64_t block_tiles);
 
 typedef struct dlr_tile_1d {
     const float *terms; /* the first position's; each other's are a pitch further on */
-    float *pixels[DLR_TILE_HEIGHT];
+    float *pixels[DLR_TILE_HEIGHT]; /* NULL below the image */
 } dlr_tile_1d;
 
 typedef struct dlr_tile_list {
@@ -56,7 +51,6 @@ typedef struct dlr_run_reader {
     const dlr_runs *runs;
     int64_t first, next, end;
     float *scratch;
-    float *absent; /* stands for the pixels below the target; with NULL, a tile's first pixel does */
 } dlr_run_reader;
 
 /* Transforms the next block's source and lists its tiles. Returns false after the last. */

@@ -1,6 +1,6 @@
 /* Winograd's convolution along one axis, and with the taps flipped its input's gradient. The products of a few tiles
  * and a panel of columns wait in the first-level cache until all positions are done, and are then combined. */
-#include "cpu/vector/lanes.h"
+#include "cpu/vector/epilogue.h"
 #include "cpu/vector/tiles.h"
 #include "cpu/vector/winograd_1d.h"
 #include "cpu/vector/winograd_axis.h"
@@ -19,6 +19,11 @@ typedef struct panel {
     vfloat products[ROWS][PANEL_VECTORS][DLR_MOST_POINTS];
 } panel;
 
+DLR_INLINE void fetch_pixel(const float *pixel, int64_t column, int vectors) {
+    if (!pixel) return;
+    EACH(line, (vectors * DLR_LANES - 1) / DLR_LINE + 2) __builtin_prefetch(pixel + column + line * DLR_LINE, 1);
+}
+
 /* Spare rows repeat the last tile. */
 DLR_INLINE void multiply(panel *at, const dlr_tile_1d *tiles, int64_t count, int vectors) {
     const float *source[ROWS];
@@ -27,8 +32,7 @@ DLR_INLINE void multiply(panel *at, const dlr_tile_1d *tiles, int64_t count, int
     for (int position = 0; position < at->conv->positions; position++) {
         /* Otherwise the stores that follow would wait for their lines. */
         for (int64_t i = position; i < count; i += at->conv->positions)
-            EACH(k, DLR_TILE_HEIGHT) EACH(line, (vectors * DLR_LANES - 1) / DLR_LINE + 2)
-                __builtin_prefetch(tiles[i].pixels[k] + at->columns.first + line * DLR_LINE, 1);
+            EACH(k, DLR_TILE_HEIGHT) fetch_pixel(tiles[i].pixels[k], at->columns.first, vectors);
         vfloat sums[ROWS][PANEL_VECTORS];
         EACH_ROW EACH_VECTOR sums[i][v] = (vfloat){0};
         int64_t term = position * at->pitch, end = term + at->filters.channels.count;
@@ -61,19 +65,14 @@ DLR_INLINE void multiply(panel *at, const dlr_tile_1d *tiles, int64_t count, int
 WIDTHS(DEFINE_MULTIPLY)
 static void (*const multiply_by_width[])(panel *, const dlr_tile_1d *, int64_t) = {WIDTHS(LIST_MULTIPLY)};
 
-/* An absent pixel is the first, which is written last. */
 DLR_INLINE void finish_vector(const dlr_tiled_conv *conv, const dlr_tile_1d *tile, const vfloat *products, vfloat bias,
                               int64_t column, int64_t lanes, int points) {
+    dlr_ending ending = {conv->target.data, conv->addend, conv->gate, conv->relu};
     vfloat out[DLR_TILE_HEIGHT];
     combine(products, out, points, DLR_TILE_HEIGHT);
     EACH(i, DLR_TILE_HEIGHT) {
-        int64_t offset = tile->pixels[i] - conv->target.data + column;
-        out[i] += bias;
-        if (conv->addend) out[i] += v_read(conv->addend + offset, lanes);
-        if (conv->relu) out[i] = v_relu(out[i]);
-        if (conv->gate) out[i] = v_gate(out[i], v_read(conv->gate + offset, lanes));
+        if (i == 0 || tile->pixels[i]) v_write_ended(&ending, tile->pixels[i] + column, out[i] + bias, lanes);
     }
-    EACH(i, DLR_TILE_HEIGHT) v_write(tile->pixels[DLR_TILE_HEIGHT - 1 - i] + column, out[DLR_TILE_HEIGHT - 1 - i], lanes);
 }
 
 DLR_INLINE void finish(const panel *at, const dlr_tile_1d *tiles, int64_t count, int points) {

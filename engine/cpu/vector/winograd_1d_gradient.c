@@ -1,6 +1,6 @@
 /* Winograd's gradient of the weight along one axis. The target's spectrum is never stored: a register tile makes each
  * vector of it from a tile's three pixels, and uses it for all of its terms. */
-#include "cpu/vector/simd.h"
+#include "cpu/vector/lanes.h"
 #include "cpu/vector/winograd_1d.h"
 
 enum {
@@ -18,35 +18,35 @@ enum {
 /* One position, for one or two vectors of columns. */
 typedef struct summing {
     const dlr_tile_list *list;
-    int64_t columns[2]; /* where they are read */
-    float *sums[2];
-    int64_t terms;    /* how far the position's are from the first's */
-    float point;      /* infinity is 0, with the pixels in reverse order */
-    int64_t constant; /* so the pixel that is the polynomial's constant is the first or the last */
     dlr_fetches *later;
+    float *sums[2];
+    int64_t terms; /* how far the position's are from the first's */
+    float point;
+    bool reversed; /* infinity is 0 with the pixels in reverse order */
+    vfloat pixels[BLOCK_TILES][DLR_TILE_HEIGHT][2];
 } summing;
 
 DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors) {
     vfloat sums[MOST_ROWS][2], point = v_splat(job->point);
     EACH_ROW EACH_VECTOR sums[i][v] = (vfloat){0};
-    int64_t terms = job->terms + term, constant = job->constant, columns[] = {job->columns[0], job->columns[1]};
     const dlr_tile_1d *tile = job->list->tiles, *end = tile + job->list->count;
+    const vfloat *middle = job->pixels[0][1];
+    int64_t terms = job->terms + term, below = job->reversed ? -2 : 2;
     uintptr_t fetched = dlr_take_lines(job->later, job->list->count), pace = fetched ? DLR_CACHE_LINE : 0;
     if (!fetched) fetched = (uintptr_t)tile;
     do {
         dlr_fetch_line(fetched);
         fetched += pace;
-        vfloat factor[2];
-        const float *source = tile->terms + terms, *square = tile->pixels[2 - constant];
+        const float *source = tile->terms + terms;
         DLR_OPAQUE(source);
-        EACH_VECTOR {
-            factor[v] = v_multiply_add(v_load(tile->pixels[1] + columns[v]), point, v_load(square + columns[v]));
-            factor[v] = v_multiply_add(v_load(tile->pixels[constant] + columns[v]), point, factor[v]);
-        }
+        vfloat factor[2];
+        EACH_VECTOR factor[v] =
+            v_multiply_add(middle[v - below], point, v_multiply_add(middle[v], point, middle[v + below]));
         EACH_ROW {
             vfloat value = v_splat(source[i]);
             EACH_VECTOR sums[i][v] = v_accumulate(sums[i][v], value, factor[v]);
         }
+        middle += 2 * DLR_TILE_HEIGHT;
     } while (++tile != end);
     EACH_VECTOR {
         float *to = job->sums[v] + term * DLR_LINE;
@@ -70,11 +70,16 @@ HEIGHTS(DEFINE_SUM, 2)
 static void (*const sum_by_shape[3][MOST_ROWS + 1])(const summing *, int64_t) = {HEIGHTS(LIST_SUM, 1)
                                                                                      HEIGHTS(LIST_SUM, 2)};
 
-static void add_pixels(const dlr_tile_list *list, int64_t column, float *total) {
+/* Copies a vector of each pixel, and adds them to `bias`. */
+DLR_INLINE void take_pixels(summing *job, int v, int64_t column, int64_t lanes, float *bias) {
     vfloat sums[DLR_TILE_HEIGHT] = {0};
-    for (const dlr_tile_1d *tile = list->tiles, *end = tile + list->count; tile < end; tile++)
-        DLR_UNROLLED for (int i = 0; i < DLR_TILE_HEIGHT; i++) sums[i] += v_load(tile->pixels[i] + column);
-    v_store(total, v_load(total) + (sums[0] + sums[1] + sums[2]));
+    for (int64_t t = 0, count = job->list->count; t < count; t++) {
+        DLR_UNROLLED for (int i = 0; i < DLR_TILE_HEIGHT; i++) {
+            const float *pixel = job->list->tiles[t].pixels[i];
+            sums[i] += job->pixels[t][i][v] = pixel ? v_read(pixel + column, lanes) : (vfloat){0};
+        }
+    }
+    v_store(bias, v_load(bias) + (sums[0] + sums[1] + sums[2]));
 }
 
 /* The sums are the bias, in whole lines, and then the filters. */
@@ -85,19 +90,21 @@ static dlr_filters filters_in(const dlr_tiled_conv *conv, float *sums) {
 static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums, dlr_fetches *later) {
     dlr_filters filters = filters_in(conv, sums);
     int64_t terms = dlr_terms(conv), height = dlr_even_piece(terms, MOST_ROWS);
+    summing job;
+    job.list = list;
+    job.later = later;
     for (int64_t first = 0; first < conv->target.channels; first += 2 * DLR_LANES) {
-        summing job = {.list = list, .later = later};
-        int vectors = first + DLR_LANES < conv->target.channels ? 2 : 1;
-        for (int64_t v = 0, column = first; v < vectors; v++, column += DLR_LANES) {
-            job.columns[v] = column - dlr_overlap(conv, column);
-            job.sums[v] = filters.data + column / DLR_LINE * filters.line_stride + column % DLR_LINE;
-            if (conv->bias) add_pixels(list, job.columns[v], sums + column);
-        }
+        int vectors = 0;
+        DLR_FOR_VECTORS(lane, lanes, dlr_min64(2 * DLR_LANES, conv->target.channels - first), {
+            int64_t column = first + lane;
+            job.sums[vectors] = filters.data + column / DLR_LINE * filters.line_stride + column % DLR_LINE;
+            take_pixels(&job, vectors++, column, lanes, sums + column);
+        });
+        job.terms = 0;
         for (int position = 0; position < conv->positions; position++, job.terms += pitch) {
-            bool is_infinite = position % 2 == 1 && position == conv->positions - 1;
-            job.point = position == 0 || is_infinite ? 0 : dlr_winograd_point(conv->positions, (position - 1) / 2);
+            job.reversed = position % 2 == 1 && position == conv->positions - 1;
+            job.point = position == 0 || job.reversed ? 0 : dlr_winograd_point(conv->positions, (position - 1) / 2);
             if (position % 2 == 0) job.point = -job.point;
-            job.constant = is_infinite ? 2 : 0;
             for (int64_t term = 0; term < terms; term += height)
                 sum_by_shape[vectors][dlr_min64(height, terms - term)](&job, term);
             for (int v = 0; v < vectors; v++) job.sums[v] += filters.position_stride;
@@ -110,25 +117,22 @@ typedef struct work {
     dlr_tiled_conv conv;
     dlr_runs runs;
     int64_t slices;
-    size_t sums_bytes, zeros_bytes, scratch_bytes;
+    size_t sums_bytes;
     char *sums, *scratch; /* for each slice, and for each thread */
 } work;
 
 static work work_of(const dlr_instr *instr, void *sums, void *scratch) {
     work all = {.conv = dlr_winograd_problem_1d(instr), .slices = 1, .sums = sums, .scratch = scratch};
     all.runs = dlr_plan_runs(&all.conv, BLOCK_TILES);
-    all.zeros_bytes = (size_t)dlr_lines(&all.conv.target) * DLR_LINE_BYTES;
-    all.sums_bytes = all.zeros_bytes + dlr_filters_1d_bytes(&all.conv);
-    all.scratch_bytes = all.zeros_bytes + all.runs.scratch_bytes;
+    all.sums_bytes = (size_t)dlr_lines(&all.conv.target) * DLR_LINE_BYTES + dlr_filters_1d_bytes(&all.conv);
     return all;
 }
 
 static void sum_slice(const work *all, int64_t slice, int thread, dlr_fetches *later) {
     dlr_fetches none = {0};
     int64_t first = all->runs.count * slice / all->slices, end = all->runs.count * (slice + 1) / all->slices;
-    char *scratch = all->scratch + (size_t)thread * all->scratch_bytes;
-    float *zeros = memset(scratch + all->runs.scratch_bytes, 0, all->zeros_bytes);
-    dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, (float *)scratch, zeros};
+    float *scratch = (float *)(all->scratch + (size_t)thread * all->runs.scratch_bytes);
+    dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, scratch};
     for (dlr_tile_list list; dlr_read_block(&reader, &list);)
         sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes), later ? later : &none);
 }
@@ -160,7 +164,7 @@ static void line_task(void *argument, int64_t line, int thread) {
     dlr_restore_weight_1d(conv, &filters, line);
     dlr_range columns = dlr_piece(line, DLR_LINE, conv->target.channels);
     for (int64_t column = columns.first; conv->bias && column < columns.first + columns.count; column++)
-        conv->bias[column * conv->bias_stride] = sums[column + dlr_overlap(conv, column - column % DLR_LANES)];
+        conv->bias[column * conv->bias_stride] = sums[column];
 }
 
 static work divide(const dlr_instr *instr, void *workspace) {
@@ -172,7 +176,7 @@ static work divide(const dlr_instr *instr, void *workspace) {
 
 size_t dlr_winograd_1d_gradient_workspace(const dlr_instr *instr, int threads) {
     work all = divide(instr, NULL);
-    return (size_t)all.slices * all.sums_bytes + (size_t)threads * all.scratch_bytes;
+    return (size_t)all.slices * all.sums_bytes + (size_t)threads * all.runs.scratch_bytes;
 }
 
 void dlr_winograd_1d_gradient(const dlr_instr *instr, dlr_cpu_job *job) {
@@ -188,7 +192,7 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
     (void)samples;
     work all = work_of(whole, NULL, NULL);
     *needs = (dlr_stage_needs){.sums_bytes = all.sums_bytes,
-                               .scratch_bytes = all.scratch_bytes,
+                               .scratch_bytes = all.runs.scratch_bytes,
                                .samples = dlr_max64(BLOCK_TILES / (all.conv.tiles[0] * all.conv.tiles[1]), 1)};
     return needs->sums_bytes <= MOST_STAGED_BYTES;
 }

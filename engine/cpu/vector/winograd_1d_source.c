@@ -75,9 +75,8 @@ static void list_run(const dlr_run_reader *reader, int64_t image, int64_t top, d
     float *pixel = images->data + image * images->image_stride + top * below + tiles.first * images->stride[1];
     dlr_tile_1d *tile = list->tiles + list->count;
     for (int64_t x = 0; x < tiles.count; x++, pixel += images->stride[1]) {
-        float *absent = reader->absent ? reader->absent : pixel;
         tile[x] = (dlr_tile_1d){spectrum + x * channels,
-                                {pixel, height > 1 ? pixel + below : absent, height > 2 ? pixel + 2 * below : absent}};
+                                {pixel, height > 1 ? pixel + below : NULL, height > 2 ? pixel + 2 * below : NULL}};
     }
     list->count += tiles.count;
 }

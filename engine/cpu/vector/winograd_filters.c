@@ -1,6 +1,6 @@
 /* Between the weight and its spectrum. */
 #include "cpu/vector/tiles.h"
-#include "cpu/vector/winograd_1d.h"
+#include "cpu/vector/winograd.h"
 
 /* What each tap adds to each point along an axis. */
 typedef struct tap_matrix {
@@ -141,11 +141,10 @@ DLR_INLINE void mix_down(const dlr_tiled_conv *conv, const dlr_filters *filters,
         dlr_packing packing = packing_of(conv, &all, line, channels, &taps);
         if (to_spectrum) dlr_pack_strips(&packing);
         for (int64_t lane = 0; lane < packing.columns; lane += DLR_LANES) {
-            int64_t shift = to_spectrum ? 0 : dlr_overlap(conv, line * DLR_LINE + lane);
             for (int64_t channel = 0; channel < channels.count; channel++) {
                 for (int across = 0; across < width; across++) {
                     float *window = taps.at[channel * height * width + across] + lane;
-                    float *spectrum = term_in(conv, filters, line, across, channels.first + channel) + lane + shift;
+                    float *spectrum = term_in(conv, filters, line, across, channels.first + channel) + lane;
                     for (int point = 0; to_spectrum && point < down.points; point++) {
                         vfloat sum = {0};
                         for (int i = 0; i < height; i++) sum += down.at[point][i] * v_load(window + i * width * DLR_LINE);

@@ -29,12 +29,6 @@ DLR_INLINE vfloat load_lanes(const float *from, bool partial, int64_t lanes) {
     return partial ? v_load_some(from, lanes) : v_load(from);
 }
 
-/* Every shape must round alike, since the number of threads decides which one a sum meets. With one strip there are
- * registers to spare, and the compiler may fold the load of `value` into the multiplication. */
-DLR_INLINE vfloat add_product(vfloat sum, vfloat value, vfloat factor, int strips) {
-    return strips > 1 ? v_accumulate(sum, value, factor) : v_multiply_add(sum, value, factor);
-}
-
 /* Writes a strip's sums, if the strip is not full. */
 static __attribute__((noinline)) void finish_partial(const panel *at, const dlr_offsets *row, int rows, int strip,
                                                      const vfloat *sums) {
@@ -91,7 +85,7 @@ DLR_INLINE void outer_step(const tile_inputs *in, int64_t in_source, int64_t in_
     EACH_STRIP factor[s] = v_load(in->strip[s] + in_strips);
     EACH_ROW {
         vfloat value = v_splat(in->source[i][in_source]);
-        EACH_STRIP sums[i][s] = add_product(sums[i][s], value, factor[s], strips);
+        EACH_STRIP sums[i][s] = dlr_add_product(sums[i][s], value, factor[s], strips);
     }
 }
 
@@ -339,7 +333,7 @@ DLR_INLINE void dot_steps(const dlr_block *block, const float *const *source, co
         EACH_STRIP factor[s] = v_load(first_strip + s * block->strip_size + step->other);
         EACH_ROW {
             vfloat values = load_lanes(source[i] + step->source, partial, block->short_length);
-            EACH_STRIP sums[i][s] = add_product(sums[i][s], values, factor[s], strips);
+            EACH_STRIP sums[i][s] = dlr_add_product(sums[i][s], values, factor[s], strips);
         }
     }
 }

@@ -73,6 +73,12 @@ void dlr_multiply_block(dlr_tiling tiling, const dlr_block *block);
 #define dlr_multiply_few_rows DLR_ON_PATH(dlr_multiply_few_rows)
 bool dlr_multiply_few_rows(const dlr_block *block);
 
+/* Every shape must round alike, since the number of threads decides which one a sum meets. With one strip there are
+ * registers to spare, and the compiler may fold the load of `value` into the multiplication. */
+DLR_INLINE vfloat dlr_add_product(vfloat sum, vfloat value, vfloat factor, int strips) {
+    return strips > 1 ? v_accumulate(sum, value, factor) : v_multiply_add(sum, value, factor);
+}
+
 /* Applies an epilogue, and stores the first `lanes`. */
 DLR_INLINE void dlr_finish_vector(vfloat value, unsigned epilogue, float *result, const float *addend,
                                   const float *gate, int64_t offset, int64_t lanes) {

@@ -111,13 +111,14 @@ static choice cheapest_tiles(const dlr_instr *instr) {
 static double cost_1d(const dlr_instr *instr) {
     const dlr_view *source = instr->in[0], *target = target_of(instr);
     double points = (double)taps_of(instr, 0) + 2, terms = (double)(source->shape[1] * taps_of(instr, 1));
-    double vectors = (double)dlr_ceil_div(target->shape[1], DLR_LANES), width = (double)size_of(target, 1);
+    double vectors = (double)target->shape[1] / DLR_LANES, width = (double)size_of(target, 1);
     double rows = (double)(source->shape[0] * dlr_ceil_div(size_of(target, 0), DLR_TILE_HEIGHT));
     /* The gradient transforms the target again for each register tile. */
-    double products = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? terms * (1 + 64.0 / DLR_REGISTERS / 10) : terms + 2;
+    double products = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? terms * (DLR_REGISTERS == 32 ? 1.2 : 1.3) + 4 : terms + 6;
     double floats = (width + (double)taps_of(instr, 1) - 1) * (double)source->shape[1];
     double reading = 60 + floats * (points * 2 / DLR_LANES + (source->stride[1] == 1 ? 0 : DLR_TILE_HEIGHT));
-    return rows * (reading + width * vectors * points * products * PRODUCT_COST) + vectors * terms * points * 8;
+    double cost = rows * (reading + width * vectors * points * products * PRODUCT_COST) + vectors * terms * points * 8;
+    return 1.15 * cost; /* it rounds worse, so it must gain something */
 }
 
 /* Where a few microseconds are all there is to gain, the direct routines' exactness is worth more. */

@@ -44,7 +44,7 @@ DLR_INLINE void multiply(panel *at, const dlr_tile_1d *tiles, int64_t count, int
             EACH_VECTOR factor[v] = v_load(filter + v * apart);
             EACH_ROW {
                 vfloat value = v_splat(source[i][term]);
-                EACH_VECTOR sums[i][v] = v_accumulate(sums[i][v], value, factor[v]);
+                EACH_VECTOR sums[i][v] = dlr_add_product(sums[i][v], value, factor[v], vectors);
             }
             filter += DLR_LINE;
         } while (++term != end);

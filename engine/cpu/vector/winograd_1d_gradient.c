@@ -1,6 +1,7 @@
 /* Winograd's gradient of the weight along one axis. The target's spectrum is never stored: a register tile makes each
  * vector of it from a tile's three pixels, and uses it for all of its terms. */
 #include "cpu/vector/lanes.h"
+#include "cpu/vector/tiles.h"
 #include "cpu/vector/winograd_1d.h"
 
 enum {
@@ -44,7 +45,7 @@ DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors
             v_multiply_add(middle[v - below], point, v_multiply_add(middle[v], point, middle[v + below]));
         EACH_ROW {
             vfloat value = v_splat(source[i]);
-            EACH_VECTOR sums[i][v] = v_accumulate(sums[i][v], value, factor[v]);
+            EACH_VECTOR sums[i][v] = dlr_add_product(sums[i][v], value, factor[v], vectors);
         }
         middle += 2 * DLR_TILE_HEIGHT;
     } while (++tile != end);

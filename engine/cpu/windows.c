@@ -59,6 +59,17 @@ bool dlr_next_region(const dlr_axis *axes, dlr_region *region) {
     return dlr_next_span(&axes[0], &region->span[0]) && dlr_next_span(&axes[1], &region->span[1]);
 }
 
+dlr_span dlr_span_of_tap(const dlr_axis *axis, int64_t tap) {
+    int64_t shift = (tap * axis->dilation - axis->padding) * (axis->transposed ? -1 : 1);
+    int64_t first = dlr_ceil_div(dlr_max64(-shift, 0), axis->stride);
+    int64_t end = dlr_min64(dlr_ceil_div(dlr_max64(axis->sources - shift, 0), axis->stride), axis->targets);
+    if (first >= end) return (dlr_span){0};
+    return (dlr_span){.targets = {first, 1, end - first},
+                      .taps = {tap, 0, 1},
+                      .source = first * axis->stride + shift,
+                      .per_target = end - first > 1 ? axis->stride : 0};
+}
+
 void dlr_list_offsets(const dlr_lattice *lattice, int64_t first, int64_t count, dlr_offsets *list) {
     if (count == 0) return;
     /* To keep the inner loop long, sizes of 1 move to the outside, and dimensions that continue each other merge. */

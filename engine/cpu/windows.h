@@ -44,6 +44,9 @@ typedef struct dlr_region {
 bool dlr_next_span(const dlr_axis *axis, dlr_span *span);
 bool dlr_next_region(const dlr_axis *axes, dlr_region *region);
 
+/* All the targets that use one tap, which may be none. A transposed axis must have stride 1. */
+dlr_span dlr_span_of_tap(const dlr_axis *axis, int64_t tap);
+
 /* The offsets of one item in two arrays. */
 typedef struct dlr_offsets {
     int64_t source, other;

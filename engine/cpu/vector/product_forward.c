@@ -1,9 +1,12 @@
 /* Computes a product's target. A task takes a block of columns and a share of each region's pixels. For one block of
  * channels at a time it packs the weight, which then stays in the second-level cache while the pixels pass by.
  *
- * Only the blocks of channels shape the order of a sum, so the bits do not depend on how the tasks are cut.
+ * A block is used in passes. Usually each is a region, with all its taps. But a small image's regions have too few
+ * pixels to be worth reading the weight for, so there each pass is a tap, with all its pixels.
  *
- * In stages, all blocks are packed and all regions listed beforehand, and a part runs the same tasks without either. */
+ * Only the blocks of channels and the passes shape the order of a sum, so the bits do not depend on how the tasks are cut.
+ *
+ * In stages, all blocks are packed and all passes listed beforehand, and a part runs the same tasks without either. */
 #include "cpu/vector/product.h"
 #include <math.h>
 
@@ -14,6 +17,7 @@ enum {
     LEAST_SHARE_PIXELS = 1024,
     FEW_PIXELS = 16,
     GROUPED_PIXELS = 768,
+    BY_REGIONS = -1,
     MOST_TABLE_BYTES = 4 << 20
 };
 
@@ -23,6 +27,7 @@ typedef struct forward_plan {
     int64_t steps, strip_size; /* the most that a block has */
     dlr_source_copy copy;      /* of a transposed matrix */
     bool in_place;             /* the weight is not packed, since too few pixels would share the cost */
+    int64_t first_tap;         /* one that every pixel uses, if the passes are taps; or else BY_REGIONS */
     size_t strips_bytes, table_bytes;
     char *workspace;
     const struct packed_weight *packed; /* or NULL */
@@ -32,18 +37,63 @@ typedef struct forward_plan {
  * the strips of all columns, for each group and block of channels. */
 typedef struct packed_weight {
     forward_plan plan; /* for one thread */
-    int64_t regions;
+    int64_t passes;
     size_t tables_offset[2], strips_offset;
 } packed_weight;
 
-/* A region as the tiles take it, for a block of channels. */
-typedef struct region_table {
+/* A pass as the tiles take it, for a block of channels. */
+typedef struct pass_table {
     dlr_lattice pixels;
     int64_t step_count, regular_steps, short_steps;
+    bool starts, ends; /* its pixels' sums */
     dlr_offsets steps[];
-} region_table;
+} pass_table;
 
-static size_t table_bytes(int64_t steps) { return sizeof(region_table) + (size_t)steps * sizeof(dlr_offsets); }
+static size_t table_bytes(int64_t steps) { return sizeof(pass_table) + (size_t)steps * sizeof(dlr_offsets); }
+
+/* ---- Passes ---- */
+
+static int64_t choose_first_tap(const dlr_product *product) {
+    enum { MOST_IMAGES = 3, MOST_PIXELS = 200, MOST_TAPS = 49, LEAST_CHANNELS = 32 };
+    if (product->tiling != DLR_TILING_OUTER || product->images > MOST_IMAGES || dlr_pixel_count(product) > MOST_PIXELS ||
+        dlr_tap_count(product) > MOST_TAPS || product->channels < LEAST_CHANNELS)
+        return BY_REGIONS;
+    int64_t first = 0;
+    bool has_border = false;
+    for (const dlr_axis *axis = product->axes; axis < product->axes + 2; axis++) {
+        int64_t full = BY_REGIONS;
+        for (int64_t tap = 0; tap < axis->taps && !(axis->transposed && axis->stride > 1); tap++) {
+            int64_t count = dlr_span_of_tap(axis, tap).targets.count;
+            if (count == axis->targets) full = tap;
+            has_border |= count > 0 && count < axis->targets;
+        }
+        if (full == BY_REGIONS) return BY_REGIONS;
+        first = first * axis->taps + full;
+    }
+    return has_border ? first : BY_REGIONS;
+}
+
+typedef struct pass {
+    dlr_region region;
+    int64_t number; /* from 1 */
+} pass;
+
+/* After the taps comes a pass over all pixels with none, for the epilogue. */
+static bool next_pass(const forward_plan *plan, pass *at) {
+    const dlr_axis *axes = plan->product->axes;
+    if (plan->first_tap == BY_REGIONS) return dlr_next_region(axes, &at->region);
+    for (int64_t taps = dlr_tap_count(plan->product); at->number <= taps;) {
+        int64_t tap = (plan->first_tap + at->number++) % taps;
+        at->region = (dlr_region){
+            {dlr_span_of_tap(&axes[0], tap / axes[1].taps), dlr_span_of_tap(&axes[1], tap % axes[1].taps)}};
+        if (dlr_region_taps(&at->region) == 0) continue;
+        if (at->number > taps) at->region.span[0].taps.count = 0;
+        return true;
+    }
+    return false;
+}
+
+/* ---- Blocks ---- */
 
 /* Cuts further until all threads have equal work. More shares repeat the packing, and more blocks of columns repeat
  * the reading of the source. */
@@ -55,13 +105,16 @@ static void cut_for_threads(forward_plan *plan, int threads) {
     if (threads == 1 || groups * plan->column_blocks >= 4 * wanted || groups * plan->column_blocks % wanted == 0)
         return;
 
-    int64_t parts = dlr_ceil_div(wanted, groups), panels = dlr_ceil_div(product->columns, DLR_TILE_COLUMNS);
-    bool by_columns = pixels < 512 * parts && (pixels < product->columns || panels >= 2 * parts);
+    bool by_taps = plan->first_tap != BY_REGIONS; /* a pixel's passes would fall into different shares */
+    int64_t panel = by_taps ? 2 * DLR_LANES : DLR_TILE_COLUMNS;
+    int64_t parts = dlr_ceil_div(wanted, groups), panels = dlr_ceil_div(product->columns, panel);
+    bool by_columns = by_taps || (pixels < 512 * parts && (pixels < product->columns || panels >= 2 * parts));
     if (by_columns && product->tiling != DLR_TILING_DOT) {
         int64_t blocks = dlr_ceil_div(plan->column_blocks, parts) * parts;
-        plan->column_block = dlr_ceil_div(panels, blocks) * DLR_TILE_COLUMNS;
+        plan->column_block = dlr_ceil_div(panels, blocks) * panel;
         plan->column_blocks = dlr_ceil_div(product->columns, plan->column_block);
     }
+    if (by_taps) return;
     int64_t tasks = groups * plan->column_blocks;
     plan->shares = dlr_ceil_div(wanted, tasks);
     while (tasks * plan->shares % threads != 0 && tasks * plan->shares < 4 * threads) plan->shares++;
@@ -93,7 +146,7 @@ static int64_t strips_for(const dlr_product *product, int64_t columns) {
 }
 
 static forward_plan plan_forward(const dlr_product *product, int threads) {
-    forward_plan plan = {.product = product, .shares = 1};
+    forward_plan plan = {.product = product, .shares = 1, .first_tap = choose_first_tap(product)};
     bool dots = product->tiling == DLR_TILING_DOT;
     int64_t taps = dlr_tap_count(product), per_step = dots ? DLR_LANES : 1;
     if (suits_copy(product)) {
@@ -187,8 +240,11 @@ static int64_t source_advance(const forward_plan *plan) {
     return plan->product->tiling == DLR_TILING_DOT || plan->copy.lanes ? DLR_LANES : plan->product->source.channel;
 }
 
-static void list_region(const forward_plan *plan, const dlr_region *region, int64_t channels, region_table *table) {
+static void list_pass(const forward_plan *plan, const pass *at, int64_t channels, pass_table *table) {
     const dlr_product *product = plan->product;
+    const dlr_region *region = &at->region;
+    table->starts = at->number <= 1;
+    table->ends = plan->first_tap == BY_REGIONS || at->number > dlr_tap_count(product);
     bool dots = product->tiling == DLR_TILING_DOT;
     int64_t whole = dots ? channels / DLR_LANES : channels, rest = dots ? channels % DLR_LANES : 0;
     dlr_lattice terms = dlr_region_terms(product, region, whole, whole + (rest > 0), DLR_LANES);
@@ -208,28 +264,33 @@ static void list_region(const forward_plan *plan, const dlr_region *region, int6
     table->pixels = dlr_region_pixels(product, region);
 }
 
-static void multiply_region(const forward_plan *plan, const region_table *table, int64_t share, dlr_block *block) {
+static void multiply_pass(const forward_plan *plan, const pass_table *table, int64_t share, const dlr_block *whole) {
+    dlr_block block = *whole;
+    if (!table->starts) {
+        block.accumulate = true;
+        block.bias = NULL;
+        if (table->ends && !block.epilogue) return;
+    }
+    if (!table->ends) block.epilogue = DLR_THEN_NOTHING;
     dlr_offsets rows[DLR_MAX_BATCH_ROWS];
     dlr_lookahead ahead;
     dlr_lattice pixels = table->pixels;
     pixels.size[0] = plan->product->images;
-    block->rows = rows;
-    block->ahead = &ahead;
-    block->steps = table->steps;
-    block->step_count = table->step_count;
-    block->regular_steps = table->regular_steps;
-    block->short_steps = table->short_steps;
+    block.rows = rows;
+    block.ahead = &ahead;
+    block.steps = table->steps;
+    block.step_count = table->step_count;
+    block.regular_steps = table->regular_steps;
+    block.short_steps = table->short_steps;
     int64_t count = dlr_lattice_count(&pixels), end = count * (share + 1) / plan->shares;
-    for (int64_t first = count * share / plan->shares; first < end; first += block->row_count) {
-        block->row_count = dlr_next_batch(end - first);
-        dlr_list_offsets(&pixels, first, block->row_count, rows);
-        for (int64_t i = 0; plan->copy.lanes && i < block->row_count; i++)
+    for (int64_t first = count * share / plan->shares; first < end; first += block.row_count) {
+        block.row_count = dlr_next_batch(end - first);
+        dlr_list_offsets(&pixels, first, block.row_count, rows);
+        for (int64_t i = 0; plan->copy.lanes && i < block.row_count; i++)
             rows[i].source = dlr_lane_offset(&plan->copy, first + i);
-        ahead = dlr_what_follows(block->result, rows, block->row_count, block->columns, block->row_count);
-        dlr_multiply_block(plan->product->tiling, block);
+        ahead = dlr_what_follows(block.result, rows, block.row_count, block.columns, block.row_count);
+        dlr_multiply_block(plan->product->tiling, &block);
     }
-    block->rows = NULL;
-    block->ahead = NULL;
 }
 
 /* All but the strips, the rows and the steps. */
@@ -256,13 +317,13 @@ static dlr_block block_at(const forward_plan *plan, const weight_block *at) {
 
 static void pack_and_multiply(const forward_plan *plan, const weight_block *at, int64_t share, int thread) {
     char *memory = plan->workspace + (size_t)thread * (plan->strips_bytes + plan->table_bytes);
-    region_table *table = (region_table *)(memory + plan->strips_bytes);
+    pass_table *table = (pass_table *)(memory + plan->strips_bytes);
     dlr_block block = block_at(plan, at);
     block.strips = plan->in_place ? start_in(plan, &plan->product->weight, at) : (float *)memory;
     if (!plan->in_place) pack_weight(plan, at, (float *)memory);
-    for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
-        list_region(plan, &region, at->channels, table);
-        multiply_region(plan, table, share, &block);
+    for (pass each = {0}; next_pass(plan, &each);) {
+        list_pass(plan, &each, at->channels, table);
+        multiply_pass(plan, table, share, &block);
     }
 }
 
@@ -280,9 +341,9 @@ static void multiply_packed(const forward_plan *plan, const weight_block *at, in
     const char *table = memory + plan->packed->tables_offset[at->channels < plan->channel_block];
     dlr_block block = block_at(plan, at);
     block.strips = (const float *)(memory + packed_offset(plan->packed, plan->product, at));
-    for (int64_t region = 0; region < plan->packed->regions; region++) {
-        multiply_region(plan, (const region_table *)table, share, &block);
-        table += table_bytes(((const region_table *)table)->step_count);
+    for (int64_t left = plan->packed->passes; left > 0; left--) {
+        multiply_pass(plan, (const pass_table *)table, share, &block);
+        table += table_bytes(((const pass_table *)table)->step_count);
     }
 }
 
@@ -318,9 +379,9 @@ static bool lay_out(const dlr_product *product, packed_weight *packed) {
     *packed = (packed_weight){.plan = plan_forward(product, 1)};
     const forward_plan *plan = &packed->plan;
     size_t bytes = 0;
-    for (dlr_region region = {0}; bytes <= MOST_TABLE_BYTES && dlr_next_region(product->axes, &region);) {
-        bytes += table_bytes(plan->steps / dlr_tap_count(product) * dlr_region_taps(&region));
-        packed->regions++;
+    for (pass each = {0}; bytes <= MOST_TABLE_BYTES && next_pass(plan, &each);) {
+        bytes += table_bytes(plan->steps / dlr_tap_count(product) * dlr_region_taps(&each.region));
+        packed->passes++;
     }
     packed->plan.product = NULL;
     packed->plan.shares = 1;
@@ -340,10 +401,10 @@ static bool stage_needs(const dlr_product *whole, int64_t images, dlr_stage_need
     return true;
 }
 
-static void list_regions(const forward_plan *plan, int64_t channels, char *memory) {
-    for (dlr_region region = {0}; dlr_next_region(plan->product->axes, &region);) {
-        list_region(plan, &region, channels, (region_table *)memory);
-        memory += table_bytes(((region_table *)memory)->step_count);
+static void list_passes(const forward_plan *plan, int64_t channels, char *memory) {
+    for (pass each = {0}; next_pass(plan, &each);) {
+        list_pass(plan, &each, channels, (pass_table *)memory);
+        memory += table_bytes(((pass_table *)memory)->step_count);
     }
 }
 
@@ -353,8 +414,8 @@ static void begin(const dlr_product *whole, void *shared) {
     forward_plan plan = packed->plan;
     plan.product = whole;
     int64_t rest = whole->channels % plan.channel_block;
-    list_regions(&plan, plan.channel_block, (char *)shared + packed->tables_offset[0]);
-    if (rest) list_regions(&plan, rest, (char *)shared + packed->tables_offset[1]);
+    list_passes(&plan, plan.channel_block, (char *)shared + packed->tables_offset[0]);
+    if (rest) list_passes(&plan, rest, (char *)shared + packed->tables_offset[1]);
     for (int64_t task = 0; task < task_count(&plan); task++)
         for (weight_block at = start_blocks(&plan, task); next_block(&plan, &at);)
             pack_weight(&plan, &at, (float *)((char *)shared + packed_offset(packed, whole, &at)));

@@ -42,7 +42,8 @@ static inline __attribute__((always_inline)) void dlr_fetch_line(uintptr_t at) {
 }
 
 static inline __attribute__((always_inline)) void dlr_fetch_some(dlr_fetches *fetches, int64_t lines) {
-    for (uintptr_t at = dlr_take_lines(fetches, lines); at && lines > 0; lines--, at += DLR_CACHE_LINE) dlr_fetch_line(at);
+    for (uintptr_t at = dlr_take_lines(fetches, lines); at && lines > 0; lines--, at += DLR_CACHE_LINE)
+        dlr_fetch_line(at);
 }
 
 #endif

@@ -14,7 +14,7 @@ enum {
 typedef struct usage {
     size_t band, count;
     bool written, touched; /* the second is for going through a closed band */
-    bool across; /* a part would touch bytes that are not those of its own samples */
+    bool across;           /* a part would touch bytes that are not those of its own samples */
 } usage;
 
 typedef struct former {

@@ -109,6 +109,94 @@ static void float32_functions_follow_libm(void **state) {
     for (size_t i = 0; i < sizeof edges / sizeof *edges; i++) check_functions_at(edges[i]);
 }
 
+/* ---- The functions that have vector loops of their own, through the ops ---- */
+
+enum { EDGES = 26, ARGUMENTS = 24000 };
+
+/* All pairs of edges, then in turn any bits, moderate values, and eighths, which give exact results. */
+static void draw_arguments(trial *t, float *a, float *b) {
+    static const float edges[EDGES / 2] = {0,       1,       2,           3,         0.5f,     80.5f, 1000,
+                                           0x1p20f, 0x1p23f, 252.898209f, 0x1p-149f, INFINITY, NAN};
+    for (int i = 0; i < 2 * ARGUMENTS; i++) {
+        int n = i / 2, edge = i % 2 ? n % EDGES : n / EDGES;
+        float *value = (i % 2 ? b : a) + n;
+        if (n < EDGES * EDGES)
+            *value = edge % 2 ? -edges[edge / 2] : edges[edge / 2];
+        else if (n % 3 == 0)
+            *value = dlr_bits_float((uint32_t)between(t, 0, 65535) << 16 | (uint32_t)between(t, 0, 65535));
+        else if (n % 3 == 1)
+            *value = ldexpf((float)between(t, -9999999, 9999999), (int)between(t, -26, -10));
+        else
+            *value = (float)between(t, -80, 80) / 8;
+    }
+}
+
+static double python_remainder(double a, double b) {
+    double rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+static double half_elu(double x) { return x > 0 ? x : 0.5 * expm1(x); }
+static dlr_tensor *half_elu_op(dlr_context *ctx, dlr_tensor *x) { return dlr_elu(ctx, x, 0.5); }
+
+#define UNARY(name, is_rounded) \
+    { #name, is_rounded, dlr_##name, name }
+#define BINARY(name, exact, is_rounded) \
+    { #name, is_rounded, NULL, NULL, dlr_##name, exact }
+static const struct {
+    const char *name;
+    bool is_rounded; /* gives exactly what float32 can hold */
+    dlr_tensor *(*unary_op)(dlr_context *, dlr_tensor *);
+    double (*unary)(double);
+    dlr_tensor *(*binary_op)(dlr_context *, dlr_tensor *, dlr_tensor *);
+    double (*binary)(double, double);
+} quick[] = {UNARY(expm1, false),
+             UNARY(sinh, false),
+             UNARY(cosh, false),
+             UNARY(log2, true),
+             UNARY(log10, true),
+             UNARY(sin, false),
+             UNARY(cos, false),
+             UNARY(tan, false),
+             UNARY(asin, false),
+             UNARY(acos, false),
+             UNARY(atan, false),
+             BINARY(atan2, atan2, false),
+             BINARY(pow, pow, true),
+             BINARY(fmod, fmod, true),
+             BINARY(remainder, python_remainder, true),
+             {"elu", false, half_elu_op, half_elu}};
+
+static void check_quick_function(dlr_context *ctx, size_t f, const float *a, const float *b) {
+    static float results[ARGUMENTS];
+    dlr_tensor *x = dlr_from_data(ctx, DLR_FLOAT32, (int64_t[]){ARGUMENTS}, 1, a);
+    dlr_tensor *y = dlr_from_data(ctx, DLR_FLOAT32, (int64_t[]){ARGUMENTS}, 1, b);
+    dlr_tensor *result = quick[f].unary ? quick[f].unary_op(ctx, x) : quick[f].binary_op(ctx, x, y);
+    assert_int_equal(dlr_read(ctx, result, DLR_FLOAT32, results, sizeof results), DLR_OK);
+    for (int i = 0; i < ARGUMENTS; i++) {
+        double exact = quick[f].unary ? quick[f].unary(a[i]) : quick[f].binary(a[i], b[i]);
+        expect_near(quick[f].name, a[i], results[i], exact, 2e-45);
+        bool is_due = exact == 0 || (quick[f].is_rounded && exact == (float)exact);
+        if (is_due && dlr_float_bits(results[i]) != dlr_float_bits((float)exact))
+            fail_msg("%s(%.9g, %.9g) is %.9g, not exactly %.9g", quick[f].name, a[i], b[i], results[i], exact);
+    }
+}
+
+static void vector_functions_follow_libm(void **state) {
+    (void)state;
+    static float a[ARGUMENTS], b[ARGUMENTS];
+    const char *asked = getenv("DLR_TRIALS");
+    for (int seed = 1; seed <= (asked ? strtol(asked, NULL, 10) : 1); seed++) {
+        draw_arguments(&(trial){.state = (uint64_t)seed * 0x9e3779b97f4a7c15u}, a, b);
+        for (int path = 0; path < 3; path++) {
+            if (!dlr_isa_available(paths[path])) continue;
+            dlr_context *ctx = new_context(paths[path]);
+            for (size_t f = 0; f < sizeof quick / sizeof *quick; f++) check_quick_function(ctx, f, a, b);
+            dlr_context_free(ctx);
+        }
+    }
+}
+
 /* Every finite value survives the trip, and the point midway to the next one goes to the even of the two. */
 static void half_types_round_to_even(void **state) {
     (void)state;
@@ -127,7 +215,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(elementwise_routines_agree), cmocka_unit_test(reduction_routines_agree),
         cmocka_unit_test(long_sums_do_not_drift),     cmocka_unit_test(float32_functions_follow_libm),
-        cmocka_unit_test(half_types_round_to_even),
+        cmocka_unit_test(half_types_round_to_even),   cmocka_unit_test(vector_functions_follow_libm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

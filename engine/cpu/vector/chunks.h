@@ -45,6 +45,8 @@ static inline bool dlr_stream_repeats(const dlr_stream *stream, int64_t length) 
 #define dlr_chunk_fill DLR_ON_PATH(dlr_chunk_fill)
 #define dlr_chunk_convert DLR_ON_PATH(dlr_chunk_convert)
 #define dlr_function_loop DLR_ON_PATH(dlr_function_loop)
+#define dlr_quick_loops DLR_ON_PATH(dlr_quick_loops)
+#define dlr_formula_loop DLR_ON_PATH(dlr_formula_loop)
 #define dlr_for_chunks DLR_ON_PATH(dlr_for_chunks)
 
 /* `count` is at most DLR_CHUNK. */
@@ -53,9 +55,13 @@ void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dl
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value);
 void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count);
 
-/* The loop of a dlr_function in a working type. `result` is one of the operands, or apart from them. */
+/* The loop of a dlr_function in a working type, for up to a chunk. `result` is one of the operands, or apart from them.
+ */
 typedef void (*dlr_chunk_loop)(void *result, const void *first, const void *second, const void *third, int64_t count);
 dlr_chunk_loop dlr_function_loop(int function, dlr_dtype type);
+/* In float32 that is the one in quick_functions.c, if it is not NULL, and else the formula's own. */
+extern const dlr_chunk_loop dlr_quick_loops[];
+dlr_chunk_loop dlr_formula_loop(int function);
 
 /* Splits 0 to `count` into ranges of whole chunks, for threads if there is enough work. */
 typedef void (*dlr_range_task)(const void *argument, int64_t first, int64_t end);

@@ -34,10 +34,11 @@ static const struct {
     dlr_chunk_loop float32, float64, int64;
 } loops[DLR_FUNCTION_COUNT] = {DLR_FUNCTIONS(LIST_LOOPS)};
 
+dlr_chunk_loop dlr_formula_loop(int function) { return loops[function].float32; }
+
 dlr_chunk_loop dlr_function_loop(int function, dlr_dtype type) {
-    return type == DLR_FLOAT32   ? loops[function].float32
-           : type == DLR_FLOAT64 ? loops[function].float64
-                                 : loops[function].int64;
+    if (type == DLR_FLOAT32) return dlr_quick_loops[function] ? dlr_quick_loops[function] : dlr_formula_loop(function);
+    return type == DLR_FLOAT64 ? loops[function].float64 : loops[function].int64;
 }
 
 typedef struct work {

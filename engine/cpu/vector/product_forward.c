@@ -4,7 +4,8 @@
  * A block is used in passes. Usually each is a region, with all its taps. But a small image's regions have too few
  * pixels to be worth reading the weight for, so there each pass is a tap, with all its pixels.
  *
- * Only the blocks of channels and the passes shape the order of a sum, so the bits do not depend on how the tasks are cut.
+ * Only the blocks of channels and the passes shape the order of a sum, so the bits do not depend on how the tasks are
+ * cut.
  *
  * In stages, all blocks are packed and all passes listed beforehand, and a part runs the same tasks without either. */
 #include "cpu/vector/product.h"
@@ -55,8 +56,9 @@ static size_t table_bytes(int64_t steps) { return sizeof(pass_table) + (size_t)s
 
 static int64_t choose_first_tap(const dlr_product *product) {
     enum { MOST_IMAGES = 3, MOST_PIXELS = 200, MOST_TAPS = 49, LEAST_CHANNELS = 32 };
-    if (product->tiling != DLR_TILING_OUTER || product->images > MOST_IMAGES || dlr_pixel_count(product) > MOST_PIXELS ||
-        dlr_tap_count(product) > MOST_TAPS || product->channels < LEAST_CHANNELS)
+    if (product->tiling != DLR_TILING_OUTER || product->images > MOST_IMAGES ||
+        dlr_pixel_count(product) > MOST_PIXELS || dlr_tap_count(product) > MOST_TAPS ||
+        product->channels < LEAST_CHANNELS)
         return BY_REGIONS;
     int64_t first = 0;
     bool has_border = false;

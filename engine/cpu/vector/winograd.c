@@ -58,7 +58,8 @@ static double direct_cost(const dlr_instr *instr) {
     for (int axis = 0; axis < 2; axis++) {
         int64_t along = 0;
         for (int64_t shift = -padding_of(instr, axis), tap = 0; tap < taps_of(instr, axis); tap++, shift++)
-            along += dlr_max64(dlr_min64(size_of(target, axis), size_of(source, axis) - shift) - dlr_max64(-shift, 0), 0);
+            along +=
+                dlr_max64(dlr_min64(size_of(target, axis), size_of(source, axis) - shift) - dlr_max64(-shift, 0), 0);
         pairs *= (double)along;
     }
     /* They also pack the weight, unless it is a constant, or unpack its gradient. */
@@ -114,7 +115,8 @@ static double cost_1d(const dlr_instr *instr) {
     double vectors = (double)target->shape[1] / DLR_LANES, width = (double)size_of(target, 1);
     double rows = (double)(source->shape[0] * dlr_ceil_div(size_of(target, 0), DLR_TILE_HEIGHT));
     /* The gradient transforms the target again for each register tile. */
-    double products = instr->kernel == DLR_KERNEL_CONV_WEIGHT ? terms * (DLR_REGISTERS == 32 ? 1.2 : 1.3) + 4 : terms + 6;
+    double products =
+        instr->kernel == DLR_KERNEL_CONV_WEIGHT ? terms * (DLR_REGISTERS == 32 ? 1.2 : 1.3) + 4 : terms + 6;
     double floats = (width + (double)taps_of(instr, 1) - 1) * (double)source->shape[1];
     double reading = 60 + floats * (points * 2 / DLR_LANES + (source->stride[1] == 1 ? 0 : DLR_TILE_HEIGHT));
     double cost = rows * (reading + width * vectors * points * products * PRODUCT_COST) + vectors * terms * points * 8;
@@ -139,8 +141,9 @@ static bool accepts(const dlr_instr *instr) {
 
 static dlr_images images_of(const dlr_view *given) {
     dlr_view view = dlr_with_four_dims(given);
-    return (dlr_images){view.data,      view.shape[1], {view.shape[2], view.shape[3]},
-                        view.stride[0], {view.stride[2], view.stride[3]}, view.stride[1]};
+    return (dlr_images){
+        view.data,     view.shape[1], {view.shape[2], view.shape[3]}, view.stride[0], {view.stride[2], view.stride[3]},
+        view.stride[1]};
 }
 
 static dlr_tiled_conv problem_of(const dlr_instr *instr, const int tile[2], const int points[2]) {

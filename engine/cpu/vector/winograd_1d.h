@@ -36,7 +36,7 @@ typedef struct dlr_runs {
 dlr_runs dlr_plan_runs(const dlr_tiled_conv *conv, int64_t block_tiles);
 
 typedef struct dlr_tile_1d {
-    const float *terms; /* the first position's; each other's are a pitch further on */
+    const float *terms;             /* the first position's; each other's are a pitch further on */
     float *pixels[DLR_TILE_HEIGHT]; /* NULL below the image */
 } dlr_tile_1d;
 

@@ -88,10 +88,12 @@ DLR_INLINE void finish(const panel *at, const dlr_tile_1d *tiles, int64_t count,
 
 static void run_block(panel *at, const float *filters, const dlr_tile_list *list) {
     const dlr_tiled_conv *conv = at->conv;
-    int64_t width = DLR_LANES == DLR_LINE ? dlr_even_piece(dlr_lines(&conv->target), PANEL_VECTORS) * DLR_LINE : DLR_TILE_COLUMNS;
+    int64_t width =
+        DLR_LANES == DLR_LINE ? dlr_even_piece(dlr_lines(&conv->target), PANEL_VECTORS) * DLR_LINE : DLR_TILE_COLUMNS;
     for (int64_t number = 0; number * width < conv->target.channels; number++) {
         at->columns = dlr_piece(number, width, conv->target.channels);
-        at->filters.data = (float *)filters + at->columns.first / DLR_LINE * at->filters.line_stride + at->columns.first % DLR_LINE;
+        at->filters.data =
+            (float *)filters + at->columns.first / DLR_LINE * at->filters.line_stride + at->columns.first % DLR_LINE;
         float bias[DLR_TILE_COLUMNS] = {0};
         for (int64_t i = 0; conv->bias && i < at->columns.count; i++)
             bias[i] = conv->bias[(at->columns.first + i) * conv->bias_stride];

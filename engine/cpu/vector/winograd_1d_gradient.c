@@ -10,7 +10,9 @@ enum {
     LEAST_SLICE_TILES = 384,    /* to be worth sums of their own */
     MOST_SLICE_BYTES = 8 << 20, /* for those of all slices */
     MOST_STAGED_BYTES = 1 << 20,
-    MOST_ROWS = DLR_REGISTERS == 32 ? 12 : DLR_LANES == 8 ? 6 : 5
+    MOST_ROWS = DLR_REGISTERS == 32 ? 12
+                : DLR_LANES == 8    ? 6
+                                    : 5
 };
 
 #define EACH_ROW DLR_UNROLLED for (int i = 0; i < rows; i++)
@@ -68,8 +70,8 @@ DLR_INLINE void sum_tile(const summing *job, int64_t term, int rows, int vectors
 #endif
 HEIGHTS(DEFINE_SUM, 1)
 HEIGHTS(DEFINE_SUM, 2)
-static void (*const sum_by_shape[3][MOST_ROWS + 1])(const summing *, int64_t) = {HEIGHTS(LIST_SUM, 1)
-                                                                                     HEIGHTS(LIST_SUM, 2)};
+static void (*const sum_by_shape[3][MOST_ROWS + 1])(const summing *,
+                                                    int64_t) = {HEIGHTS(LIST_SUM, 1) HEIGHTS(LIST_SUM, 2)};
 
 /* Copies a vector of each pixel, and adds them to `bias`. */
 DLR_INLINE void take_pixels(summing *job, int v, int64_t column, int64_t lanes, float *bias) {
@@ -88,7 +90,8 @@ static dlr_filters filters_in(const dlr_tiled_conv *conv, float *sums) {
     return dlr_filters_1d(conv, sums + dlr_lines(&conv->target) * DLR_LINE);
 }
 
-static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums, dlr_fetches *later) {
+static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int64_t pitch, float *sums,
+                      dlr_fetches *later) {
     dlr_filters filters = filters_in(conv, sums);
     int64_t terms = dlr_terms(conv), height = dlr_even_piece(terms, MOST_ROWS);
     summing job;
@@ -135,7 +138,8 @@ static void sum_slice(const work *all, int64_t slice, int thread, dlr_fetches *l
     float *scratch = (float *)(all->scratch + (size_t)thread * all->runs.scratch_bytes);
     dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, scratch};
     for (dlr_tile_list list; dlr_read_block(&reader, &list);)
-        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes), later ? later : &none);
+        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes),
+                  later ? later : &none);
 }
 
 static void slice_task(void *argument, int64_t slice, int thread) {

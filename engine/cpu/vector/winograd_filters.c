@@ -147,7 +147,8 @@ DLR_INLINE void mix_down(const dlr_tiled_conv *conv, const dlr_filters *filters,
                     float *spectrum = term_in(conv, filters, line, across, channels.first + channel) + lane;
                     for (int point = 0; to_spectrum && point < down.points; point++) {
                         vfloat sum = {0};
-                        for (int i = 0; i < height; i++) sum += down.at[point][i] * v_load(window + i * width * DLR_LINE);
+                        for (int i = 0; i < height; i++)
+                            sum += down.at[point][i] * v_load(window + i * width * DLR_LINE);
                         v_store(spectrum + point * filters->position_stride, sum);
                     }
                     for (int i = 0; !to_spectrum && i < height; i++) {

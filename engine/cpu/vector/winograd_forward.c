@@ -26,7 +26,8 @@ static void run_block(const dlr_tiled_conv *conv, const dlr_filters *filters, dl
     dlr_transform_source(conv, &source);
     dlr_fetches own = {0};
     if (!later) {
-        dlr_fetch_tiles(&own, conv, &conv->source, conv->source.data, (dlr_range){tiles.first + tiles.count, tiles.count});
+        dlr_fetch_tiles(&own, conv, &conv->source, conv->source.data,
+                        (dlr_range){tiles.first + tiles.count, tiles.count});
         const float *written[] = {conv->target.data, conv->gate, conv->addend};
         for (int i = 0; i < 3 && filters->lines.count == dlr_lines(&conv->target); i++)
             dlr_fetch_tiles(&own, conv, &conv->target, written[i], tiles);

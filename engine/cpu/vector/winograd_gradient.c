@@ -158,7 +158,8 @@ static bool stage_needs(const dlr_instr *whole, int64_t samples, dlr_stage_needs
 static void run_part(const dlr_instr *whole, const dlr_instr *part, const dlr_stage_memory *memory) {
     dlr_tiled_conv conv = dlr_winograd_problem(whole, part);
     dlr_filters filters = staged_filters(&conv, memory->sums);
-    sum_tiles(&conv, (dlr_range){0, conv.tile_count}, &filters, true, conv.bias ? memory->sums : NULL, memory->scratch, memory->later);
+    sum_tiles(&conv, (dlr_range){0, conv.tile_count}, &filters, true, conv.bias ? memory->sums : NULL, memory->scratch,
+              memory->later);
 }
 
 static void end(const dlr_instr *whole, const void *shared, void *sums) {

@@ -350,10 +350,14 @@ static void across_hosts(const char *layout, const char *body) {
     bool (*describe)(bool nccl, char *text, size_t size);
     *(void **)&describe = dlsym(RTLD_DEFAULT, "dlr_describe_transport");
     char ranks[2] = {(char)('0' + strlen(layout))}, text[8];
+    /* Open MPI 4's mpirun can fail to make its folder when another, as of the Lua specs, starts or ends beside it. */
+    char folder[] = "/tmp/dlrun-mpirun-XXXXXX";
+    assert_non_null(mkdtemp(folder));
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
         setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* MPI and PMIx have their own */
+        setenv("TMPDIR", folder, 1);
         if (describe(false, text, sizeof text))
             execlp("mpirun", "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl",
                    "self,vader", "--timeout", "200", "-np", ranks, program, layout, body, NULL);
@@ -361,6 +365,7 @@ static void across_hosts(const char *layout, const char *body) {
     }
     siginfo_t ended;
     assert_int_equal(waitid(P_PID, (id_t)child, &ended, WEXITED), 0);
+    rmdir(folder);
     if (ended.si_status == 77) skip();
     assert_int_equal(ended.si_status, 0);
 }

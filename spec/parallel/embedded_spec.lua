@@ -36,7 +36,7 @@ describe("a C program", function()
   jobs.it("mpirun", "ends the job if it hangs after reporting a failure", function(launcher)
     local line = "mpirun --allow-run-as-root --oversubscribe -np 2 " .. process.quote(PROGRAM) .. " hang"
     -- Several, since a fence that is left open makes Open MPI 4's mpirun crash or hang about one time in six.
-    -- Each has its own TMPDIR, in which an mpirun that ends removes a folder that one which starts has just made.
+    -- Each has its own TMPDIR, since those that start together can fail to make a folder that they share.
     local each = ("mkdir $job; (TMPDIR=$PWD/$job %s >/dev/null 2>&1; echo $?) &"):format(line)
     local jobs_at_once = ("for job in 1 2 3 4 5 6; do %s done; wait"):format(each)
     assert.equal(("1\n"):rep(6), launcher.shell(jobs_at_once, { cwd = files.temporary_folder(), timeout = 30 }).stdout)

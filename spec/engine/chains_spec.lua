@@ -22,6 +22,15 @@ describe("a chain of element-wise ops in a step", function()
     assert.is_true(kernels(dl.step(gradient)) * 6 <= kernels(gradient))
   end)
 
+  it("is all that a composed activation needs, and one more for its gradient", function()
+    local x, dy = dl.randn({ 33, 65 }):requires_grad_(), dl.randn({ 33, 65 })
+    for _, name in ipairs({ "relu6", "hardtanh", "hardsigmoid", "hardswish", "mish" }) do
+      assert.equal(1, kernels(dl.step(dl[name]), x:detach()), name)
+      x.grad = nil
+      assert.is_true(kernels(dl.step(function() dl[name](x):backward(dy) end)) <= 2, name)
+    end
+  end)
+
   it("updates state in place, with each replay's numbers", function()
     local function adam(w, m, v, g, t)
       m:mul_(0.9):add_(0.1 * g)

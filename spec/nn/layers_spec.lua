@@ -99,6 +99,7 @@ describe("a new layer", function()
       { "BatchNorm2d(2, { momentum = 2 })", "momentum must be in [0, 1]" },
       { "GroupNorm(3, 4)", "divisible by num_groups (3)" },
       { "Dropout(1.5)", "p must be in [0, 1], got 1.5" },
+      { "Hardtanh(1, 1)", "max_val must be greater than min_val, got 1" },
       { "Embedding(4, 2, 4)", "padding_idx must be in [-4, 4)" },
       { "MaxPool2d('2')", "kernel_size" },
       { "Upsample()", "neither" },

@@ -61,7 +61,9 @@ LAYERS = {
     tuple(ROWS): """Linear(4, 3); Linear(4, 2, bias=False); Linear(in_features=4, out_features=1); BatchNorm1d(4);
         Identity(); ReLU(); LeakyReLU(); LeakyReLU(0.2); ELU(); ELU(alpha=0.5); Softplus(); Softplus(2.5, 1.5);
         Sigmoid(); Tanh(); GELU(); GELU(approximate='tanh'); SiLU(); Softmax(dim=1); LogSoftmax(0); Dropout(0);
-        Unflatten(1, (2, 2)); PReLU(); RMSNorm(4)""",
+        Unflatten(1, (2, 2)); PReLU(); RMSNorm(4); ReLU6(); ReLU6(True); Hardtanh(); Hardtanh(-0.25, 0.5, True);
+        Hardsigmoid(); Hardswish(inplace=True); Mish(); Mish(True); ReLU(True); SiLU(True); ELU(0.5, True);
+        LeakyReLU(0.1, True)""",
     tuple(SIGNALS): """Conv1d(4, 2, 3); Conv1d(4, 6, 2, 2, 1, 2, 2, False); Conv1d(4, 2, 4, padding='same');
         Conv1d(4, 2, 3, padding=2, padding_mode='circular'); BatchNorm1d(4, momentum=0.5); MaxPool1d(2);
         AvgPool1d(3, 2, 1); AdaptiveAvgPool1d(4); AdaptiveMaxPool1d(2); LayerNorm(9); LayerNorm((4, 9), bias=False);

@@ -1,10 +1,35 @@
 """Ops that the Lua package composes of others."""
 
-from casebook import NAN, bools, case, floats, given, ints, translated
+from casebook import INF, NAN, bools, case, floats, given, ints, translated
 
 BOTH = "return_inverse=True, return_counts=True"
+ACTIVATIONS = "F.relu6(x), F.hardtanh(x), F.hardtanh(x, -3, max_val=0.5), F.hardswish(x), F.mish(x)"
+# The kinks, and the float32 numbers next to 3 and 6.
+KINKS = [0, -0.0, 6, 1, -1, 0.5, 3, -3, 3 - 2**-22, 2**-22 - 3, 6 - 2**-21]
+FAR = [-200, -87, -30, -9, 9, 30, 200, INF, -INF]
 
 CASES = [
+    translated(ACTIVATIONS, x=floats(2, 19, low=-7, high=7)),
+    translated(ACTIVATIONS, "at kinks", x=given(KINKS)),
+    translated(f"{ACTIVATIONS}, F.hardsigmoid(x)", "no gradient", x=given([*KINKS, *FAR, NAN], grad=False)),
+    # PyTorch's slope is 1/6 rounded to float32, also in float64.
+    translated("F.hardsigmoid(x)", x=given([*KINKS, *FAR, NAN], dtype="float32")),
+    # At NaN, PyTorch's gradients of hardtanh and hardswish differ between its vector loop and the loop's tail.
+    translated("F.relu6(x), F.hardtanh(x)", "far out", x=given([*FAR, NAN])),
+    translated("F.hardswish(x)", "far out", x=given(FAR)),
+    translated("F.hardswish(x)", "NaN", x=given([NAN] * 64)),
+    translated("F.mish(x)", "far out", x=given([*FAR, NAN])),
+    translated("F.relu6(x), F.hardswish(x), F.mish(x)", "float16", x=floats(9, low=-4, high=7, dtype="float16")),
+    translated("F.relu6(x), F.hardtanh(x, -1.5, 2.5)", "integers", x=ints(9, low=-4, high=9, dtype="int32")),
+    translated("F.hardswish(x)", "integers", "floating-point", x=ints(3)),
+    translated("F.hardtanh(x, 2, 1)", "", "at most max_val", x=floats(3)),
+    case(
+        "activations in place",
+        "F.hardswish(x * 3, inplace=True), F.relu6(y, inplace=True), y",
+        "(x * 3):hardswish_(), y:relu6_(), y",
+        x=floats(9),
+        y=given(KINKS, grad=False),
+    ),
     translated("F.prelu(x, w)", x=floats(2, 3, 4), w=floats(3)),
     translated("F.prelu(x, w)", "at 0", x=given([-1, 0, 2]), w=floats(1)),
     translated("F.prelu(x, w)", "mismatch", "[1] or [3], got [4]", x=floats(2, 3, 4), w=floats(4)),

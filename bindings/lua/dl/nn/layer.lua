@@ -37,7 +37,7 @@ end
 
 --- Makes a class whose constructor stores its arguments as fields of the same names, and then calls `self:build()`.
 ---@param signature string as for dl.signature
----@param shown? string the fields that printing shows: "a b= c" gives "1, b=2, 3"
+---@param shown? string the fields that printing shows: "a b= c?" gives "1, b=2", and ", c=True" if c is true
 ---@param forward? function
 ---@return any
 function layer.define(signature, shown, forward)
@@ -65,10 +65,10 @@ function layer.define(signature, shown, forward)
   ---@return string
   function Layer:extra_repr()
     local words = {}
-    for name, equals in (shown or ""):gmatch("([%w_]+)(=?)") do
+    for name, mark in (shown or ""):gmatch("([%w_]+)([=?]?)") do
       local value = self[name]
       if name == "bias" then value = value ~= nil end
-      words[#words + 1] = (equals == "" and "" or name .. "=") .. layer.show(value)
+      if value or mark ~= "?" then words[#words + 1] = (mark == "" and "" or name .. "=") .. layer.show(value) end
     end
     return table.concat(words, ", ")
   end

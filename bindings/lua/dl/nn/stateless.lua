@@ -23,19 +23,35 @@ layers.Identity.forward = function(_, x) return x end
 
 --- dl.nn.ReLU, dl.nn.SiLU, dl.nn.ELU, dl.nn.LeakyReLU: The activation as a layer; see dl.relu, dl.silu, dl.elu and
 --- dl.leaky_relu. `inplace` is ignored, since a planned step reuses memory by itself.
+--- dl.nn.ReLU6, dl.nn.Hardtanh, dl.nn.Hardsigmoid, dl.nn.Hardswish, dl.nn.Mish: The activation as a layer; see
+--- dl.relu6, dl.hardtanh, dl.hardsigmoid, dl.hardswish and dl.mish. `inplace` is ignored.
 --- dl.nn.Sigmoid, dl.nn.Tanh, dl.nn.Softplus, dl.nn.GELU: The activation as a layer; see dl.sigmoid, dl.tanh,
 --- dl.softplus and dl.gelu.
 --- dl.nn.Softmax, dl.nn.LogSoftmax: Turns scores into probabilities, or their logarithms, along `dim`, which is
 --- required.
-define("ReLU(inplace: bool = false)", nil, function(_, x) return dl.relu(x) end)
-define("SiLU(inplace: bool = false)", nil, function(_, x) return dl.silu(x) end)
+for _, name in ipairs({ "ReLU", "ReLU6", "SiLU", "Mish" }) do
+  local operation = name:lower()
+  define(name .. "(inplace: bool = false)", "inplace?", function(_, x) return dl[operation](x) end)
+end
+define("Hardsigmoid(inplace: bool = false)", nil, function(_, x) return dl.hardsigmoid(x) end)
+define("Hardswish(inplace: bool = false)", nil, function(_, x) return dl.hardswish(x) end)
 define("Sigmoid()", nil, function(_, x) return dl.sigmoid(x) end)
 define("Tanh()", nil, function(_, x) return dl.tanh(x) end)
 define("Softmax(dim: int)", "dim=", function(self, x) return dl.softmax(x, self.dim) end)
 define("LogSoftmax(dim: int)", "dim=", function(self, x) return dl.log_softmax(x, self.dim) end)
-define("ELU(alpha: number = 1, inplace: bool = false)", "alpha=", function(self, x) return dl.elu(x, self.alpha) end)
 
-define("LeakyReLU(negative_slope: number = 0.01, inplace: bool = false)", "negative_slope=", function(self, x)
+define("ELU(alpha: number = 1, inplace: bool = false)", "alpha= inplace?", function(self, x)
+  return dl.elu(x, self.alpha)
+end)
+
+define("Hardtanh(min_val: number = -1, max_val: number = 1, inplace: bool = false)", "min_val= max_val= inplace?",
+  function(self, x)
+    return dl.hardtanh(x, self.min_val, self.max_val)
+  end, function(self)
+    layer.check(self, self.max_val > self.min_val, "max_val", "greater than min_val")
+  end)
+
+define("LeakyReLU(negative_slope: number = 0.01, inplace: bool = false)", "negative_slope= inplace?", function(self, x)
   return dl.leaky_relu(x, self.negative_slope)
 end)
 

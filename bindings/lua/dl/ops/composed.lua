@@ -19,6 +19,67 @@ local function check_float(name, role, x)
   if not x:is_floating_point() then errors.raise("%s: expected a floating-point %s, got %s", name, role, x:dtype()) end
 end
 
+--- Defines dl.NAME, x:NAME and x:NAME_.
+---@param name string
+---@param parameters string after the input
+---@param formula fun(x: dl.Tensor, ...): dl.Tensor
+local function define_activation(name, parameters, formula)
+  define.both(("%s(input: any%s)"):format(name, parameters), function(x, ...)
+    native.pointer(x, name .. ": input")
+    return formula(x, ...)
+  end)
+  define.in_place(("%s_(input: any%s)"):format(name, parameters), function(x, ...)
+    native.pointer(x, name .. "_: input")
+    x:copy_(formula(x.requires_grad and x:clone() or x, ...)) -- the gradient may need the old values
+  end)
+end
+
+--- On a CPU, the two steps take less time than clamp's one.
+---@param x dl.Tensor
+---@param low number
+---@param high number
+---@return dl.Tensor
+local function limit(x, low, high) return x:clamp_min(low):clamp_max(high) end
+
+--- Unlike clamp, it passes no gradient at the bounds themselves.
+---@param x dl.Tensor
+---@param low number
+---@param high number
+---@return dl.Tensor
+local function hardtanh(x, low, high)
+  if low > high then errors.raise("hardtanh: expected min_val to be at most max_val, got %s and %s", low, high) end
+  if not x:is_floating_point() then return limit(x, math.modf(low), (math.modf(high))) end
+  if not x.requires_grad then return limit(x, low, high) end
+  return dl.where(x:le(low):logical_or(x:ge(high)), limit(x:detach(), low, high), x)
+end
+
+--- dl.hardtanh: Limits the elements to [min_val, max_val]. Unlike dl.clamp's, its gradient is 0 at the bounds.
+--- dl.relu6: min(max(x, 0), 6). Its gradient is 0 at 0 and at 6.
+define_activation("hardtanh", ", min_val: number = -1, max_val: number = 1", hardtanh)
+define_activation("relu6", "", function(x) return hardtanh(x, 0, 6) end)
+
+--- The kinks are found in x, since x + 3 can round to 6. Unlike in hardtanh, NaN gets no gradient, as in PyTorch.
+---@param x dl.Tensor
+---@return dl.Tensor
+local function hardsigmoid(x)
+  local limited = x.requires_grad and dl.where(x:detach():abs():lt(3), x, limit(x:detach(), -3, 3)) or limit(x, -3, 3)
+  return (limited + 3) / 6
+end
+
+--- dl.hardsigmoid: x / 6 + 1 / 2, limited to [0, 1]. Its gradient is 0 at -3 and at 3.
+--- dl.hardswish: x * hardsigmoid(x). Its gradient is 0 at -3, and 1 at 3.
+--- dl.mish: x * tanh(softplus(x)).
+for name, formula in pairs({
+  hardsigmoid = hardsigmoid,
+  hardswish = function(x) return x * hardsigmoid(x) end,
+  mish = function(x) return x * x:softplus():tanh() end,
+}) do
+  define_activation(name, "", function(x)
+    check_float(name, "input", x)
+    return EPSILONS[x:dtype()] and formula(x) or formula(x:float()):to(x:dtype()) -- 16-bit types round only once
+  end)
+end
+
 --- ReLU with a learned slope below 0: one for all, or one for each channel, which is dimension 1.
 define.both("prelu(input: any, weight: any)", function(x, weight)
   check_float("prelu", "input", x)

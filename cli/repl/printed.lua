@@ -10,16 +10,18 @@ local labels = require("cli.repl.labels")
 ---@class cli.repl.Printed
 ---@field queues cli.repl.Passage[][] by rank, from 1
 ---@field count integer of the lines that are held
+---@field private blanks table<integer, boolean> by rank, whether its last line was empty and has been set aside
 local Printed = {}
 Printed.__index = Printed
 
 ---@return cli.repl.Printed
-function Printed.new() return setmetatable({ queues = {}, count = 0 }, Printed) end
+function Printed.new() return setmetatable({ queues = {}, count = 0, blanks = {} }, Printed) end
 
+---@private
 ---@param rank integer
 ---@param line string
 ---@param time number
-function Printed:add(rank, line, time)
+function Printed:append(rank, line, time)
   for index = #self.queues + 1, rank + 1 do self.queues[index] = {} end
   local queue = self.queues[rank + 1]
   if not queue[1] or line:find("^[^%s)}]") then queue[#queue + 1] = { lines = {}, time = time } end
@@ -27,15 +29,19 @@ function Printed:add(rank, line, time)
   self.count = self.count + 1
 end
 
+--- An empty line waits for the rank's next, however late that comes: it may only be the start of a mark.
+---@param rank integer
+---@param line string
+---@param time number
+function Printed:add(rank, line, time)
+  if self.blanks[rank] then self:append(rank, "", time) end
+  self.blanks[rank] = line == ""
+  if line ~= "" then self:append(rank, line, time) end
+end
+
 --- Takes back a rank's last line, if that is empty.
 ---@param rank integer
-function Printed:drop_blank(rank)
-  local queue = self.queues[rank + 1] or {}
-  local lines = queue[1] and queue[#queue].lines or {}
-  if lines[#lines] ~= "" then return end
-  lines[#lines], self.count = nil, self.count - 1
-  if not lines[1] then queue[#queue] = nil end
-end
+function Printed:drop_blank(rank) self.blanks[rank] = false end
 
 --- For each text, how many ranks hold it, and how often each does.
 ---@param queues cli.repl.Passage[][]

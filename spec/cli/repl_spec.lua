@@ -169,6 +169,15 @@ describe("what ranks print", function()
     assert.equal("[0] m{\n     1\n    }\n[1] m{\n     2\n    }\n", merge({ { "m{", " 1", "}" }, { "m{", " 2", "}" } }))
   end)
 
+  it("has its own empty lines, and never the one that starts a mark, however late the rest of that is", function()
+    local printed = Printed.new()
+    for _, line in ipairs({ "text", "", "" }) do printed:add(0, line, 0) end
+    assert.equal("[0] text\n\n", printed:take(1))
+    printed:drop_blank(0)
+    printed:add(0, "more", 1)
+    assert.equal("[0] more\n", printed:take(2))
+  end)
+
   it("keeps every rank's lines and their order", function()
     math.randomseed(8)
     for _ = 1, 200 do

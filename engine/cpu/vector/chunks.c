@@ -1,14 +1,50 @@
 #include "cpu/vector/chunks.h"
 #include "convert.h"
 
+/* to[j, i] = from[i, j], for at least DLR_LANES of both. The last squares overlap those before them. */
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t height,
+                      int64_t width) {
+    for (int64_t left = 0; left < width; left += DLR_LANES) {
+        for (int64_t top = 0; top < height; top += DLR_LANES) {
+            int64_t i = dlr_min64(top, height - DLR_LANES), j = dlr_min64(left, width - DLR_LANES);
+            vfloat square[DLR_LANES];
+            DLR_UNROLLED for (int k = 0; k < DLR_LANES; k++) square[k] = v_load(from + (i + k) * from_stride + j);
+            v_transpose(square);
+            DLR_UNROLLED for (int k = 0; k < DLR_LANES; k++) v_store(to + (j + k) * to_stride + i, square[k]);
+        }
+    }
+}
+
+/* For rows of at least a piece. Calling memcpy() would take longer than a short one does. */
+enum { PIECE = DLR_LANES == 4 ? 16 : 32, SHORT_ROW = 256 };
+static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows, int64_t bytes) {
+    for (; rows > 0; rows--, to += to_stride, from += from_stride) {
+        if (bytes > SHORT_ROW) {
+            memcpy(to, from, (size_t)bytes);
+            continue;
+        }
+        for (int64_t at = 0; at < bytes - PIECE; at += PIECE) {
+            DLR_OPAQUE(at);
+            memcpy(to + at, from + at, PIECE);
+        }
+        memcpy(to + bytes - PIECE, from + bytes - PIECE, PIECE);
+    }
+}
+
 /* Moves `rows` runs of `length` elements between a strided block and a packed one. */
 DLR_INLINE void move_block(char *strided, char *packed, int64_t rows, int64_t row_stride, int64_t length,
                            int64_t stride, int64_t size, bool gather) {
-#define MOVE(strided_at, packed_at, count) \
+#define MOVE(strided_at, packed_at) \
     memcpy(gather ? packed + (packed_at)*size : strided + (strided_at)*size, \
-           gather ? strided + (strided_at)*size : packed + (packed_at)*size, (size_t)((count)*size))
-    if (stride == 1 && length >= 16) {
-        for (int64_t r = 0; r < rows; r++) MOVE(r * row_stride, r * length, length);
+           gather ? strided + (strided_at)*size : packed + (packed_at)*size, (size_t)size)
+    if (stride == 1 && length * size >= PIECE) {
+        copy_rows(gather ? packed : strided, (gather ? length : row_stride) * size, gather ? strided : packed,
+                  (gather ? row_stride : length) * size, rows, length * size);
+    } else if (size == sizeof(float) && row_stride == 1 && stride != 0 && rows >= DLR_LANES && length >= DLR_LANES) {
+        if (gather)
+            transpose((float *)packed, length, (float *)strided, stride, length, rows);
+        else
+            transpose((float *)strided, stride, (float *)packed, length, rows, length);
     } else if (stride == 0 && length >= 8) {
         for (int64_t r = 0; r < rows; r++) {
             int64_t value = 0;
@@ -17,10 +53,10 @@ DLR_INLINE void move_block(char *strided, char *packed, int64_t rows, int64_t ro
         }
     } else if (rows > length) {
         for (int64_t i = 0; i < length; i++)
-            for (int64_t r = 0; r < rows; r++) MOVE(r * row_stride + i * stride, r * length + i, 1);
+            for (int64_t r = 0; r < rows; r++) MOVE(r * row_stride + i * stride, r * length + i);
     } else {
         for (int64_t r = 0; r < rows; r++)
-            for (int64_t i = 0; i < length; i++) MOVE(r * row_stride + i * stride, r * length + i, 1);
+            for (int64_t i = 0; i < length; i++) MOVE(r * row_stride + i * stride, r * length + i);
     }
 }
 

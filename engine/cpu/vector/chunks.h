@@ -49,7 +49,7 @@ static inline bool dlr_stream_repeats(const dlr_stream *stream, int64_t length) 
 #define dlr_formula_loop DLR_ON_PATH(dlr_formula_loop)
 #define dlr_for_chunks DLR_ON_PATH(dlr_for_chunks)
 
-/* `count` is at most DLR_CHUNK. */
+/* `count` is at most DLR_CHUNK, unless `dtype` is the stream's own. */
 void dlr_stream_read(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, void *to);
 void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, const void *from);
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value);

@@ -91,6 +91,11 @@ static void pointwise(const dlr_instr *instr, dlr_cpu_job *job) {
 static void copy_range(const void *argument, int64_t first, int64_t end) {
     const work *w = argument;
     dlr_dtype type = w->out.dtype;
+    void *all = w->instr->in[0] && w->in[0].dtype == type ? dlr_stream_in_place(&w->out, type, first) : NULL;
+    if (all) { /* a chunk might have too few rows to transpose */
+        dlr_stream_read(&w->in[0], first, end - first, type, all);
+        return;
+    }
     dlr_chunk buffer;
     if (!w->instr->in[0]) dlr_chunk_fill(&buffer, type, dlr_min64(end - first, DLR_CHUNK), w->instr->numbers.num[0]);
     for (int64_t at = first; at < end; at += DLR_CHUNK) {

@@ -26,6 +26,11 @@ DLR_SHARED double normal_cdf(double x) { return 0.5 * erfc(-x * 0.70710678118654
 /* NaN in either operand gives NaN. */
 #define LESSER(x, y) (((x) < (y)) | ((x) != (x)) ? (x) : (y))
 #define GREATER(x, y) (((x) > (y)) | ((x) != (x)) ? (x) : (y))
+/* LESSER(GREATER(x, low), high), which GCC would not vectorise. */
+#define CLAMPED(x, low, high) \
+    (((x) != (x)) | ((low) != (low)) | ((high) != (high)) ? (x) + (low) + (high) : SMALLER(LARGER(x, low), high))
+#define SMALLER(x, y) ((x) < (y) ? (x) : (y))
+#define LARGER(x, y) ((x) > (y) ? (x) : (y))
 
 /* Has the sign of `b`, as in Python. */
 DLR_SHARED double real_remainder(double a, double b) {

@@ -75,7 +75,7 @@
     X(ELU,             "elu",             2, REAL, a > 0 ? a : expm1(a) * b,           0) \
     X(SOFTPLUS,        "softplus",        3, REAL, a * b > c ? a : FAST(log1p, FAST(exp, a * b)) / b, 0) \
     X(WHERE,           "where",           3, SAME, a != 0 ? b : c,                     a != 0 ? b : c) \
-    X(CLAMP,           "clamp",           3, SAME, LESSER(GREATER(a, b), c),           a > c || b > c ? c : a < b ? b : a) \
+    X(CLAMP,           "clamp",           3, SAME, CLAMPED(a, b, c),                   a > c || b > c ? c : a < b ? b : a) \
     X(LERP,            "lerp",            3, REAL, fabs(c) < 0.5f ? a + c * (b - a) : b - (b - a) * (1 - c), 0) \
     X(ADD_SCALED,      "add_scaled",      3, SAME, a + b * c,                          wrap(bits(a) + bits(b) * bits(c))) \
     X(CUBE,            "cube",            1, SAME, a * a * a,                          wrap(bits(a) * bits(a) * bits(a))) \

@@ -34,13 +34,6 @@ local function define_activation(name, parameters, formula)
   end)
 end
 
---- On a CPU, the two steps take less time than clamp's one.
----@param x dl.Tensor
----@param low number
----@param high number
----@return dl.Tensor
-local function limit(x, low, high) return x:clamp_min(low):clamp_max(high) end
-
 --- Unlike clamp, it passes no gradient at the bounds themselves.
 ---@param x dl.Tensor
 ---@param low number
@@ -48,9 +41,9 @@ local function limit(x, low, high) return x:clamp_min(low):clamp_max(high) end
 ---@return dl.Tensor
 local function hardtanh(x, low, high)
   if low > high then errors.raise("hardtanh: expected min_val to be at most max_val, got %s and %s", low, high) end
-  if not x:is_floating_point() then return limit(x, math.modf(low), (math.modf(high))) end
-  if not x.requires_grad then return limit(x, low, high) end
-  return dl.where(x:le(low):logical_or(x:ge(high)), limit(x:detach(), low, high), x)
+  if not x:is_floating_point() then return x:clamp(math.modf(low), (math.modf(high))) end
+  if not x.requires_grad then return x:clamp(low, high) end
+  return dl.where(x:le(low), low, dl.where(x:ge(high), high, x))
 end
 
 --- dl.hardtanh: Limits the elements to [min_val, max_val]. Unlike dl.clamp's, its gradient is 0 at the bounds.
@@ -62,7 +55,7 @@ define_activation("relu6", "", function(x) return hardtanh(x, 0, 6) end)
 ---@param x dl.Tensor
 ---@return dl.Tensor
 local function hardsigmoid(x)
-  local limited = x.requires_grad and dl.where(x:detach():abs():lt(3), x, limit(x:detach(), -3, 3)) or limit(x, -3, 3)
+  local limited = x.requires_grad and dl.where(x:detach():abs():lt(3), x, x:detach():clamp(-3, 3)) or x:clamp(-3, 3)
   return (limited + 3) / 6
 end
 

@@ -53,7 +53,7 @@ DLR_API dlr_status dlr_set_threads(dlr_context *ctx, int threads);
 DLR_API int dlr_threads(const dlr_context *ctx);
 /* The CPU path in use, spelled as in dlr_context_options. */
 DLR_API const char *dlr_isa(const dlr_context *ctx);
-/* Whether the CPU may run float32 3×3 convolutions by Winograd's algorithm, which is faster and rounds more; see
+/* Whether the CPU may run float32 convolutions by Winograd's algorithm, which is faster and rounds more; see
  * docs/winograd.md. It starts on, unless $DLR_WINOGRAD is 0. The setter returns the earlier setting. */
 DLR_API bool dlr_set_winograd(dlr_context *ctx, bool allowed);
 DLR_API bool dlr_winograd(const dlr_context *ctx);

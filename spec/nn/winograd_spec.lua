@@ -26,6 +26,33 @@ describe("Winograd's algorithm", function()
     assert.equal(0, spread:narrow(2, 11, 5):sum():item() + spread:narrow(3, 11, 5):sum():item())
   end)
 
+  it("takes wide windows and conv1d along one axis, within its bound, eagerly and in a step", function()
+    dl.manual_seed(3)
+    for _, case in ipairs({
+      { dl.conv2d, { 64, 2, 10, 10 }, { 100, 2, 5, 5 }, 0 },
+      { dl.conv2d, { 6, 24, 13, 11 }, { 20, 24, 5, 4 }, 2 },
+      { dl.conv1d, { 8, 40, 101 }, { 48, 40, 5 }, 2 },
+    }) do
+      local images, filters = dl.randn(case[2], { device = "cpu" }), dl.randn(case[3], { device = "cpu" })
+      local function results(dtype)
+        local a, b = images:to(dtype):detach():requires_grad_(), filters:to(dtype):detach():requires_grad_()
+        local y = case[1](a, b, { padding = case[4] })
+        y:square():sum():backward()
+        return { y:detach(), a.grad, b.grad }
+      end
+      dl.set_winograd_enabled(false)
+      local exact, direct = results("float64"), results("float32")
+      dl.set_winograd_enabled(true)
+      for _, run in ipairs({ results, dl.step(results) }) do
+        local found = run("float32")
+        assert.is_false(found[1]:equal(direct[1]))
+        for index, expected in ipairs(exact) do
+          assert.is_true((found[index] - expected):abs():max():item() < 1e-4 * expected:square():mean():sqrt():item())
+        end
+      end
+    end
+  end)
+
   it("is turned off and on, also under a planned step", function()
     local step = dl.step(count_nans)
     for _, enabled in ipairs({ true, false, true }) do

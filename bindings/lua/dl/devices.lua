@@ -65,7 +65,7 @@ function dl.are_deterministic_algorithms_enabled() return C.dlr_deterministic(ct
 
 -- Precision
 
---- Allows or forbids Winograd's algorithm for the CPU's 3×3 convolutions, which is faster and rounds more; see
+--- Allows or forbids Winograd's algorithm for the CPU's convolutions, which is faster and rounds more; see
 --- docs/winograd.md.
 dl.set_winograd_enabled = op("set_winograd_enabled(enabled: bool)", function(enabled)
   C.dlr_set_winograd(ctx, enabled)

@@ -10,6 +10,7 @@
  * SCATTER  out[0][p'] = in[0][p], or += if attr[2] is set, in order along attr[0]; other elements keep their values.
  *          in[1] has the shape of in[0], and the rest is as above. After an error nothing has been written.
  * SORT     out[0] = the int64 positions that sort in[0], stably, with NaN largest; downwards if attr[1] is set.
+ *          If attr[3] is set, only the ranks from attr[2] to attr[3] - 1 are wanted, and the others may be anything.
  * CUMSUM   out[0] = the running sums of in[0], from the far end if attr[1] is set. out[0] has the type of a
  *          floating-point in[0], and the sum is then kept in float64; otherwise it is int64.
  * ARANGE   out[0][i] = num[0] + i * num[1], or num[0] - (size - 1 - i) * num[1] if attr[1] is set, in float64 and then

@@ -14,6 +14,10 @@ dlr_tensor *dlr_new_in_order_of(dlr_context *ctx, const char *name, dlr_dtype dt
                                 const dlr_tensor *like);
 /* dlr_index_select() for an op called `name`, with a wrapped `dim`. Neither tensor is a scalar. */
 dlr_tensor *dlr_select_slices(dlr_context *ctx, const char *name, dlr_tensor *x, int dim, dlr_tensor *index);
+/* `count` of the positions that sort `x` along a wrapped `dim`, from the rank `first` on. A scalar counts as a vector.
+ */
+dlr_tensor *dlr_find_ranks(dlr_context *ctx, const char *name, dlr_tensor *x, int dim, bool descending, int64_t first,
+                           int64_t count);
 /* A number or a scalar tensor as a scalar of type `dtype`. Refuses a number that the type cannot hold. */
 dlr_tensor *dlr_fill_value(dlr_context *ctx, const char *name, dlr_tensor *value, dlr_dtype dtype);
 bool dlr_check_index_type(dlr_context *ctx, const char *name, const char *role, const dlr_tensor *index);

@@ -93,9 +93,9 @@ dlr_tensor *dlr_nonzero(dlr_context *ctx, dlr_tensor *x) {
     dlr_tensor *y = rest ? dlr_new(ctx, "nonzero", DLR_INT64, (int64_t[]){rest->shape[0], x->ndim}, 2) : NULL;
     if (!y || dlr_numel(y) == 0) return y;
     for (int d = x->ndim - 1; d > 0; d--) {
-        dlr_tensor *size = dlr_number(ctx, (double)x->shape[d]);
-        dlr_copy_(ctx, dlr_select(ctx, y, 1, d), dlr_remainder(ctx, rest, size));
-        rest = dlr_floor_divide(ctx, rest, size);
+        dlr_tensor *size = dlr_number(ctx, (double)x->shape[d]), *outer = dlr_floor_divide(ctx, rest, size);
+        dlr_copy_(ctx, dlr_select(ctx, y, 1, d), dlr_sub(ctx, rest, dlr_mul(ctx, outer, size)));
+        rest = outer;
     }
     return dlr_copy_(ctx, dlr_select(ctx, y, 1, 0), rest) ? y : NULL;
 }

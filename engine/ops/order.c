@@ -5,13 +5,19 @@
 
 static const dlr_op sort_op = {.name = "sort", .kernel = DLR_KERNEL_SORT};
 
-/* The result has at least one dimension. */
-static dlr_tensor *find_order(dlr_context *ctx, const char *name, dlr_tensor *x, int64_t dim, bool descending,
-                              int *along) {
-    if (!DLR_GIVEN(ctx, name, x) || !dlr_check_dim(ctx, name, dim, x->ndim, along)) return NULL;
+/* Wraps `dim` and gives its size, or -1 after an error. */
+static int64_t size_along(dlr_context *ctx, const char *name, dlr_tensor *x, int64_t dim, int *along) {
+    if (!DLR_GIVEN(ctx, name, x) || !dlr_check_dim(ctx, name, dim, x->ndim, along)) return -1;
+    return x->ndim ? x->shape[*along] : 1;
+}
+
+dlr_tensor *dlr_find_ranks(dlr_context *ctx, const char *name, dlr_tensor *x, int dim, bool descending, int64_t first,
+                           int64_t count) {
     if (!(x = dlr_at_least_vector(ctx, x))) return NULL;
     dlr_tensor *order = dlr_new(ctx, name, DLR_INT64, x->shape, x->ndim);
-    return dlr_apply(ctx, &sort_op, &(dlr_call){.in = {x}, .out = {order}, .attr = {*along, descending}});
+    dlr_call call = {.in = {x}, .out = {order}, .attr = {dim, descending, first, first + count}};
+    order = dlr_apply(ctx, &sort_op, &call);
+    return count == x->shape[dim] ? order : dlr_clone(ctx, dlr_narrow(ctx, order, dim, first, count));
 }
 
 static dlr_tensor *values_at(dlr_context *ctx, dlr_tensor *x, int dim, dlr_tensor *positions, dlr_tensor **indices) {
@@ -23,37 +29,38 @@ static dlr_tensor *values_at(dlr_context *ctx, dlr_tensor *x, int dim, dlr_tenso
 
 dlr_tensor *dlr_argsort(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool descending) {
     int along;
-    return dlr_scalar_if(ctx, find_order(ctx, "argsort", x, dim, descending, &along), x);
+    int64_t size = size_along(ctx, "argsort", x, dim, &along);
+    return size < 0 ? NULL : dlr_scalar_if(ctx, dlr_find_ranks(ctx, "argsort", x, along, descending, 0, size), x);
 }
 
 dlr_tensor *dlr_sort(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool descending, dlr_tensor **indices) {
     int along = 0;
-    dlr_tensor *order = find_order(ctx, "sort", x, dim, descending, &along);
+    int64_t size = size_along(ctx, "sort", x, dim, &along);
+    dlr_tensor *order = size < 0 ? NULL : dlr_find_ranks(ctx, "sort", x, along, descending, 0, size);
     return values_at(ctx, x, along, order, indices);
 }
 
 dlr_tensor *dlr_topk(dlr_context *ctx, dlr_tensor *x, int64_t k, int64_t dim, bool largest, dlr_tensor **indices) {
     int along = 0;
-    dlr_tensor *order = find_order(ctx, "topk", x, dim, largest, &along);
-    if (order && (k < 0 || k > order->shape[along]))
+    int64_t size = size_along(ctx, "topk", x, dim, &along);
+    if (size >= 0 && (k < 0 || k > size))
         dlr_fail(ctx, DLR_ERROR_ARGUMENT, "topk: k must be from 0 to %" PRId64 " for dimension %d of %s, not %" PRId64,
-                 order->shape[along], along, dlr_shape_text(x).text, k);
-    return values_at(ctx, x, along, dlr_clone(ctx, dlr_narrow(ctx, order, along, 0, k)), indices);
+                 size, along, dlr_shape_text(x).text, k);
+    dlr_tensor *order = dlr_failed(ctx) ? NULL : dlr_find_ranks(ctx, "topk", x, along, largest, 0, k);
+    return values_at(ctx, x, along, order, indices);
 }
 
 dlr_tensor *dlr_median(dlr_context *ctx, dlr_tensor *x, int64_t dim, bool keepdim, dlr_tensor **indices) {
     int along = 0;
     if (indices) *indices = NULL;
-    dlr_tensor *order = find_order(ctx, "median", x, dim, false, &along);
-    if (!order) return NULL;
-    if (order->shape[along] == 0)
+    int64_t size = size_along(ctx, "median", x, dim, &along);
+    if (size < 0) return NULL;
+    if (size == 0)
         return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "median: dimension %d of %s is empty", along, dlr_shape_text(x).text);
-    dlr_tensor *middle = dlr_narrow(ctx, order, along, (order->shape[along] - 1) / 2, 1);
+    dlr_tensor *middle = dlr_find_ranks(ctx, "median", x, along, false, (size - 1) / 2, 1);
     if (dlr_is_float(x->dtype)) {
         dlr_tensor *is_nan = dlr_isnan(ctx, x);
         middle = dlr_where(ctx, dlr_any(ctx, is_nan, &dim, 1, true), dlr_argmax(ctx, x, &dim, 1, true), middle);
-    } else {
-        middle = dlr_clone(ctx, middle);
     }
     dlr_tensor *y = values_at(ctx, x, along, middle, &middle);
     if (!keepdim && x->ndim > 0) {

@@ -137,8 +137,8 @@ static dlr_tensor *sample_with_replacement(dlr_context *ctx, dlr_tensor *weights
 static dlr_tensor *sample_without_replacement(dlr_context *ctx, dlr_tensor *weights, int64_t count) {
     dlr_tensor *draws = unit_draws(ctx, "multinomial", weights->shape, weights->ndim);
     dlr_tensor *waits = dlr_neg(ctx, dlr_log1p(ctx, dlr_neg(ctx, draws)));
-    dlr_tensor *order = dlr_argsort(ctx, dlr_sub(ctx, dlr_log(ctx, waits), dlr_log(ctx, weights)), -1, false);
-    return dlr_clone(ctx, dlr_narrow(ctx, order, -1, 0, count));
+    dlr_tensor *arrivals = dlr_sub(ctx, dlr_log(ctx, waits), dlr_log(ctx, weights));
+    return dlr_find_ranks(ctx, "multinomial", arrivals, weights->ndim - 1, false, 0, count);
 }
 
 dlr_tensor *dlr_multinomial(dlr_context *ctx, dlr_tensor *weights, int64_t count, bool replacement) {

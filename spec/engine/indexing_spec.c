@@ -74,6 +74,69 @@ static void fast_routines_match_the_reference(void **state) {
     dlr_context_free(fast);
 }
 
+/* Any bits at all, NaN among them; few values; a rising or a falling line; or sizes that halve, so that each level of
+ * a radix sort splits off few of them. */
+static dlr_tensor *values_to_sort(dlr_context *ctx, dlr_dtype dtype, const int64_t *shape) {
+    static const double few[] = {0.0, -0.0, 1, -1, NAN, -NAN, INFINITY, -INFINITY, 1e-42};
+    static double values[MOST_ELEMENTS];
+    int64_t kind = below(dtype == DLR_BOOL ? 4 : 6), count = shape[0] * shape[1] * shape[2], kinds = 1 + below(9);
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = kind == 0   ? few[below(kinds)]
+                    : kind == 1 ? (double)i
+                    : kind == 2 ? (double)-i
+                                : ldexp(1, (int)below(63)) + (double)below(3);
+        if (kind < 4) continue;
+        uint64_t bits = (uint64_t)below(1 << 22) << 42 ^ (uint64_t)below(1 << 21) << 21 ^ (uint64_t)below(1 << 21);
+        memcpy(&values[i], &bits, sizeof bits);
+    }
+    dlr_tensor *x = dlr_from_data(ctx, kind < 4 ? DLR_FLOAT64 : dtype, shape, 3, values);
+    return dlr_copy_(ctx, seeded(ctx, dtype, shape, 3, 2), x);
+}
+
+static size_t run_seeded_order(dlr_context *ctx, int seed, int32_t *positions) {
+    lehmer = 1000003 * (uint64_t)(seed + 1);
+    dlr_manual_seed(ctx, (uint64_t)seed);
+    dlr_scope_begin(ctx);
+    int64_t shape[] = {1 + below(3), 1 + below(3), 1 + below(3)}, dim = below(3);
+    int64_t size = shape[dim] = 1 + below(seed % 11 == 0 ? 5000 : seed % 2 ? 600 : 70);
+    int64_t count = 1 + below(below(2) ? size : 1 + size / 20);
+    dlr_tensor *x = values_to_sort(ctx, (dlr_dtype)below(below(2) ? 2 : DLR_DTYPE_COUNT), shape), *y = NULL;
+    switch (seed % 7) {
+    case 0:
+    case 1: y = dlr_argsort(ctx, x, dim, below(2)); break;
+    case 2:
+    case 3: dlr_topk(ctx, x, count, dim, below(2), &y); break;
+    case 4: dlr_median(ctx, x, dim, false, &y); break;
+    case 5: y = dlr_select(ctx, dlr_nonzero(ctx, x), 1, dim); break;
+    default:
+        x = dlr_uniform_(ctx, dlr_empty(ctx, DLR_FLOAT64, (int64_t[]){3, size}, 2), 0.1, 1);
+        y = below(2) ? dlr_randperm(ctx, size) : dlr_multinomial(ctx, x, count, false);
+    }
+    assert_int_equal(dlr_read(ctx, y, DLR_INT32, positions, MOST_ELEMENTS * sizeof *positions), DLR_OK);
+    size_t bytes = (size_t)dlr_numel(y) * sizeof *positions;
+    dlr_scope_end(ctx);
+    return bytes;
+}
+
+/* The reference always sorts whole lines, by merging. */
+static void every_path_finds_the_order_of_the_reference(void **state) {
+    (void)state;
+    static const char *const paths[] = {"portable", "avx2", "avx512"};
+    static int32_t expected[MOST_ELEMENTS], actual[MOST_ELEMENTS];
+    dlr_context *reference = context_for("reference"), *fast[3];
+    for (int k = 0; k < 3; k++) fast[k] = dlr_isa_available(paths[k]) ? context_for(paths[k]) : NULL;
+    for (int seed = 0; seed < 700; seed++) {
+        size_t bytes = run_seeded_order(reference, seed, expected);
+        for (int k = 0; k < 3; k++) {
+            if (!fast[k]) continue;
+            assert_int_equal(run_seeded_order(fast[k], seed, actual), bytes);
+            if (memcmp(actual, expected, bytes) != 0) fail_msg("seed %d on %s", seed, paths[k]);
+        }
+    }
+    dlr_context_free(reference);
+    for (int k = 0; k < 3; k++) dlr_context_free(fast[k]);
+}
+
 static int64_t odd_integer(void) {
     static const int64_t odd[] = {INT64_MIN, INT64_MAX, INT64_C(1) << 40, -(INT64_C(1) << 53), INT64_C(1) << 62, 9};
     return below(8) == 0 ? odd[below(6)] : below(5) - 2;
@@ -164,6 +227,7 @@ static void a_call_gives_a_result_or_an_error(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(fast_routines_match_the_reference),
+                                       cmocka_unit_test(every_path_finds_the_order_of_the_reference),
                                        cmocka_unit_test(a_call_gives_a_result_or_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

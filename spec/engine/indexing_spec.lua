@@ -61,6 +61,14 @@ describe("indexing", function()
     local rows = dl.zeros({ 100000 }, { dtype = "int32" })
     rows:narrow(0, 77777, 1):fill_(-5)
     tensors.assert_raises(function() dl.zeros({ 4, 2 }):index_select(0, rows) end, "index_select", "index -5")
+    local x, columns = dl.zeros({ 4 }), dl.zeros({ 100000 }, { dtype = "int64" })
+    for _, bad in ipairs({ -5, -1, 4, 2 ^ 40 }) do
+      columns:narrow(0, 77777, 1):fill_(bad)
+      local text = ("index %.0f"):format(bad)
+      tensors.assert_raises(function() x:gather(0, columns) end, "gather", text)
+      tensors.assert_raises(function() x:scatter_(0, columns, 1) end, "scatter", text)
+    end
+    assert.same({ 0, 0, 0, 0 }, x:tolist())
   end)
 
   it("reads a source or an index that is also the target as it was before", function()

@@ -79,6 +79,20 @@ static void values_depend_only_on_position(void **state) {
     dlr_context_free(reference);
 }
 
+static void uniform_float64_has_the_same_bits_on_every_path(void **state) {
+    (void)state;
+    static double values[2][COUNT];
+    static const char *const paths[] = {"reference", "portable", "avx2", "avx512"};
+    for (int k = 0; k < 4; k++) {
+        if (!dlr_isa_available(paths[k])) continue;
+        dlr_context *ctx = context_for(paths[k], 1 + k % 2 * 2);
+        dlr_tensor *x = dlr_uniform_(ctx, dlr_empty(ctx, DLR_FLOAT64, (int64_t[]){COUNT}, 1), -0.3, 1.4);
+        assert_int_equal(dlr_read(ctx, x, DLR_FLOAT64, values[k > 0], sizeof *values), DLR_OK);
+        if (k > 0) assert_memory_equal(values[1], values[0], sizeof *values);
+        dlr_context_free(ctx);
+    }
+}
+
 static void a_call_without_memory_takes_no_draw(void **state) {
     (void)state;
     /* There is room for the keys, but not for sorting them. */
@@ -92,8 +106,10 @@ static void a_call_without_memory_takes_no_draw(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(matches_the_known_answers), cmocka_unit_test(a_fill_is_the_stream_of_its_seed_and_draw),
-        cmocka_unit_test(values_depend_only_on_position), cmocka_unit_test(a_call_without_memory_takes_no_draw)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(matches_the_known_answers),
+                                       cmocka_unit_test(a_fill_is_the_stream_of_its_seed_and_draw),
+                                       cmocka_unit_test(values_depend_only_on_position),
+                                       cmocka_unit_test(uniform_float64_has_the_same_bits_on_every_path),
+                                       cmocka_unit_test(a_call_without_memory_takes_no_draw)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

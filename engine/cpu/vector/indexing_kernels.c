@@ -1,6 +1,8 @@
-/* GATHER and SCATTER by rows: the loops are ordered and merged for memory, and a broadcast index moves whole rows. */
+/* GATHER and SCATTER by rows: the loops are ordered and merged for memory, and a broadcast index moves whole rows. Also
+ * the CUMSUM that selecting by a mask needs. */
 #include "cpu/indices.h"
 #include "cpu/vector/simd.h"
+#include "cpu/walk.h"
 #include <stdatomic.h>
 
 enum { ELEMENTS_PER_TASK = 8192, ROWS_AHEAD = 8, BYTES_AHEAD = 256 };
@@ -56,7 +58,17 @@ DLR_INLINE bool move_row(const traversal *walk, const int64_t *offset, int64_t c
     char *listed = (char *)walk->data[LISTED] + offset[LISTED] * bytes;
     char *indexed = (char *)walk->data[INDEXED] + offset[INDEXED] * bytes;
     if (inner.stride[INDEX] != 0) {
-        for (int64_t i = 0; i < count; i++) {
+        int64_t i = 0;
+        /* The usual case, along the last dimension, up to the first index that is negative or too large. */
+        if (bytes == 4 && !narrow && inner.stride[INDEX] == 1 && listed_step == 4 && step == 4 && indexed_step == 0) {
+            const uint64_t *values = (const uint64_t *)index + first;
+            for (; i + 4 <= count; i += 4) {
+                const uint64_t four[] = {values[i], values[i + 1], values[i + 2], values[i + 3]}, end = (uint64_t)size;
+                if (four[0] >= end || four[1] >= end || four[2] >= end || four[3] >= end) break;
+                DLR_UNROLLED for (int k = 0; k < 4; k++) move(listed + (i + k) * 4, indexed + four[k] * 4, how, 4);
+            }
+        }
+        for (; i < count; i++) {
             int64_t value = index_at(index, narrow, first + i * inner.stride[INDEX], wrap);
             if ((uint64_t)value >= (uint64_t)size) return false;
             move(listed + i * listed_step, indexed + i * indexed_step + value * step, how, (size_t)bytes);
@@ -188,11 +200,23 @@ static void run_gather(const dlr_instr *instr, dlr_cpu_job *job) {
     if (walk.out_of_range) dlr_check_indices(instr, instr->in[0], job);
 }
 
+/* A quick answer for a dense int64 index without negative values. No is not final. */
+static bool is_plainly_in_range(const dlr_view *index, int64_t size) {
+    dlr_walk walk;
+    dlr_walk_start(&walk, index, NULL, ~0u);
+    if (index->dtype != DLR_INT64 || !dlr_walk_is_flat(&walk)) return false;
+    uint64_t signs = 0;
+    for (const uint64_t *value = index->data, *end = value + walk.count; value < end; value++)
+        signs |= *value | ((uint64_t)size - 1 - *value);
+    return signs >> 63 == 0;
+}
+
 /* On one thread, since indices may repeat. */
 static void run_scatter(const dlr_instr *instr, dlr_cpu_job *job) {
     static row_function *const writes[] = {write_1, write_2, write_4, write_8};
     dlr_dtype dtype = instr->out[0]->dtype;
-    if (!dlr_check_indices(instr, instr->out[0], job)) return;
+    int64_t size = instr->out[0]->shape[instr->attr[0]];
+    if (!is_plainly_in_range(instr->in[1], size) && !dlr_check_indices(instr, instr->out[0], job)) return;
     traversal walk;
     plan(&walk, instr, instr->in[0], instr->out[0]);
     walk.row = !instr->attr[2] ? writes[size_class(dtype)] : dtype == DLR_FLOAT32 ? add_float32 : add_int64;
@@ -208,6 +232,24 @@ static bool accepts_scatter(const dlr_instr *instr) {
     return has_elements(instr) && (!instr->attr[2] || dtype == DLR_FLOAT32 || dtype == DLR_INT64);
 }
 
+static void run_counts(const dlr_instr *instr, dlr_cpu_job *job) {
+    (void)job;
+    const dlr_view *x = instr->in[0];
+    const int64_t count = x->shape[0], step = x->stride[0];
+    uint64_t *sums = instr->out[0]->data, sum = 0;
+    if (x->dtype == DLR_BOOL)
+        for (int64_t i = 0; i < count; i++) sums[i] = sum += ((const uint8_t *)x->data)[i * step];
+    else
+        for (int64_t i = 0; i < count; i++) sums[i] = sum += ((const uint64_t *)x->data)[i * step];
+}
+
+static bool accepts_counts(const dlr_instr *instr) {
+    const dlr_view *x = instr->in[0];
+    return (x->dtype == DLR_BOOL || x->dtype == DLR_INT64) && x->ndim == 1 && instr->out[0]->stride[0] == 1 &&
+           !instr->attr[1];
+}
+
 DLR_ROUTINES(indexing) = {{.kernel = DLR_KERNEL_GATHER, .run = run_gather, .accepts = has_elements},
                           {.kernel = DLR_KERNEL_SCATTER, .run = run_scatter, .accepts = accepts_scatter},
+                          {.kernel = DLR_KERNEL_CUMSUM, .run = run_counts, .accepts = accepts_counts},
                           {0}};

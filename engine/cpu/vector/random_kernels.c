@@ -1,5 +1,6 @@
-/* RANDOM for float32. A task makes the bits of a run of row-major positions, turns them into values and stores those.
- * The loops for values are plain, and written so that the compiler vectorises them. */
+/* RANDOM for float32, and for the uniform float64 values that shuffling and sampling draw. A task makes the bits of a
+ * run of row-major positions, turns them into values and stores those. The loops for values are plain, and written so
+ * that the compiler vectorises them. */
 #include "cpu/vector/simd.h"
 #include "cpu/walk.h"
 #include "fast_math.h"
@@ -187,4 +188,32 @@ static bool accepts(const dlr_instr *instr) {
            __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
 }
 
-DLR_ROUTINES(random) = {{.kernel = DLR_KERNEL_RANDOM, .run = run_random, .accepts = accepts}, {0}};
+/* ---- Uniform float64, in row-major order ---- */
+
+static void fill_float64(void *argument, int64_t task, int thread) {
+    (void)thread;
+    const dlr_instr *instr = argument;
+    int64_t start = task * RUN, count = dlr_min64(RUN, dlr_view_numel(instr->out[0]) - start);
+    _Alignas(64) uint32_t words[2 * RUN + 4 * BLOCKS_AT_ONCE];
+    make_bits(words, &instr->numbers, (uint64_t)start / 2, dlr_ceil_div(count, 2));
+    double *values = (double *)instr->out[0]->data + start, low = instr->numbers.num[0], high = instr->numbers.num[1];
+    /* In one loop, the product and the sum would be fused, and so round otherwise than on other paths. */
+    for (int64_t i = 0; i < count; i++)
+        values[i] = dlr_unit_double((uint64_t)words[2 * i] << 32 | words[2 * i + 1]) * (high - low);
+    for (int64_t i = 0; i < count; i++) values[i] = low + values[i] < high ? low + values[i] : low;
+}
+
+static void run_float64(const dlr_instr *instr, dlr_cpu_job *job) {
+    dlr_parallel(job->pool, dlr_ceil_div(dlr_view_numel(instr->out[0]), RUN), fill_float64, (void *)instr);
+}
+
+static bool accepts_float64(const dlr_instr *instr) {
+    dlr_walk walk;
+    dlr_walk_start(&walk, instr->out[0], NULL, ~0u);
+    return instr->out[0]->dtype == DLR_FLOAT64 && instr->attr[0] == DLR_UNIFORM && dlr_walk_is_flat(&walk) &&
+           __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
+}
+
+DLR_ROUTINES(random) = {{.kernel = DLR_KERNEL_RANDOM, .run = run_random, .accepts = accepts},
+                        {.kernel = DLR_KERNEL_RANDOM, .run = run_float64, .accepts = accepts_float64},
+                        {0}};

@@ -1,6 +1,6 @@
 # libdlrun_serve.a (dlrun::serve): libdlrun for a small program that runs exported models. It has no GPU, and one vector
 # path, without the routines that only training needs; plain loops do what that path cannot. The objects are libdlrun's.
-set(training_only "loss|optim|pooled|random")
+set(training_only "loss|optim|pooled|random|scan")
 string(REGEX MATCH "^([^\n]*\n)(.*)$" lines "${routine_tables}") # the reference tables, then the vector ones
 set(reference_tables "${CMAKE_MATCH_1}")
 string(REGEX REPLACE " X\\((${training_only}), path\\)" "" vector_tables "${CMAKE_MATCH_2}")

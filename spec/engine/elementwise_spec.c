@@ -1,5 +1,5 @@
-/* The vector routines for copies, element-wise functions and reductions against the plain loops, and our float32
- * functions against libm. */
+/* The vector routines for copies, element-wise functions, reductions and running sums against the plain loops, and our
+ * float32 functions against libm. */
 #include "fast_math.h"
 #include "support/trials.h"
 
@@ -36,21 +36,86 @@ static void elementwise(trial *t) {
     t->results[t->count++] = dlr_keep(ctx, dlr_copy_(ctx, target, one_in(t, 2) ? a : b));
 }
 
+static int random_dims(trial *t, int ndim, int64_t *dims) {
+    int count = 0;
+    for (int d = 0; d < ndim; d++)
+        if (one_in(t, 2)) dims[count++] = d;
+    return count;
+}
+
 static void reduction(trial *t) {
     dlr_context *ctx = t->ctx;
     int64_t shape[4], dims[4];
-    int ndim = random_shape(t, shape), count = 0;
-    for (int d = 0; d < ndim; d++)
-        if (one_in(t, 2)) dims[count++] = d;
+    int ndim = random_shape(t, shape), count = random_dims(t, ndim, dims);
     dlr_tensor *x = random_tensor(t, shape, ndim);
     t->results[t->count++] = dlr_keep(ctx, dlr_sum(ctx, x, dims, count, false));
     t->results[t->count++] = dlr_keep(ctx, dlr_amax(ctx, x, dims, count, true));
     t->results[t->count++] = dlr_keep(ctx, dlr_amin(ctx, x, dims, count, false));
 }
 
-static void agrees_with_the_plain_loops(scenario run) {
+/* Ones of either sign, whose sums and products are exact in any order, among a few values that decide an extreme or
+ * spoil it. As integers, the infinities are the two ends of int64. */
+static dlr_tensor *spiked_tensor(trial *t, const int64_t *shape, int ndim) {
+    static const double spikes[] = {2, -0.5, -2, 0.5, -0.0, 0, -INFINITY, INFINITY, NAN};
+    static const dlr_dtype types[] = {DLR_FLOAT32, DLR_FLOAT32,  DLR_FLOAT64, DLR_FLOAT64, DLR_INT64,
+                                      DLR_INT64,   DLR_BFLOAT16, DLR_INT32,   DLR_UINT8,   DLR_BOOL};
+    t->dtype = types[between(t, 0, 9)];
+    dlr_tensor *x = random_tensor(t, shape, ndim);
+    int64_t count = dlr_numel(x), rarity = one_in(t, 2) ? between(t, 1, count) : size_up_to(t, count);
+    int64_t last = one_in(t, 2) ? 3 : between(t, 4, 8);
+    double *values = malloc((size_t)count * sizeof *values);
+    assert_non_null(values);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = one_in(t, rarity) ? spikes[between(t, 0, last)] : one_in(t, 2) ? 1 : -1;
+    dlr_copy_(t->ctx, x, dlr_from_data(t->ctx, DLR_FLOAT64, shape, ndim, values));
+    free(values);
+    return x;
+}
+
+/* In a form that float32 can compare. */
+static void keep_comparable(trial *t, dlr_tensor *y) {
+    dlr_context *ctx = t->ctx;
+    y = dlr_dtype_of(y) == DLR_INT64 ? dlr_remainder(ctx, y, dlr_number(ctx, 1000003))
+                                     : dlr_nan_to_num(ctx, y, 0.3, 0.6, 0.9);
+    t->results[t->count++] = dlr_keep(ctx, y);
+}
+
+static void typed_sums(trial *t) {
+    int64_t shape[4], dims[4];
+    int ndim = random_shape(t, shape), count = random_dims(t, ndim, dims);
+    dlr_tensor *x = spiked_tensor(t, shape, ndim);
+    keep_comparable(t, dlr_sum(t->ctx, x, dims, count, false));
+    keep_comparable(t, dlr_prod(t->ctx, x, dims, count, false));
+    keep_comparable(t, dlr_cumsum(t->ctx, x, between(t, 0, ndim - 1)));
+}
+
+static void typed_extremes(trial *t) {
+    int64_t shape[4], thin[4], dims[4];
+    int ndim = random_shape(t, shape), count = random_dims(t, ndim, dims);
+    for (int d = 0; d < ndim; d++) thin[d] = one_in(t, 16) ? 1 : shape[d];
+    dlr_tensor *x = dlr_expand(t->ctx, spiked_tensor(t, thin, ndim), shape, ndim);
+    keep_comparable(t, dlr_amax(t->ctx, x, dims, count, false));
+    keep_comparable(t, dlr_amin(t->ctx, x, dims, count, false));
+    keep_comparable(t, dlr_argmax(t->ctx, x, dims, count, false));
+    keep_comparable(t, dlr_argmin(t->ctx, x, dims, count, false));
+}
+
+/* The gradient runs from the far end. */
+static void running_sums(trial *t) {
+    int64_t shape[4];
+    int ndim = random_shape(t, shape);
+    dlr_tensor *x = parameter(t, shape, ndim);
+    finish_trial(t, dlr_cumsum(t->ctx, x, between(t, 0, ndim - 1)), (dlr_tensor *[3]){x});
+}
+
+static int trials(int usual) {
+    const char *asked = getenv("DLR_TRIALS");
+    return asked ? (int)strtol(asked, NULL, 10) : usual;
+}
+
+static void agrees_with_the_plain_loops(scenario run, int seeds) {
     dlr_context *reference = new_context("reference");
-    for (int seed = 1; seed <= 100; seed++) {
+    for (int seed = 1; seed <= trials(seeds); seed++) {
         outcome expected = run_trial(reference, run, seed, true, false);
         for (int path = 0; path < 3; path++) {
             if (!dlr_isa_available(paths[path])) continue;
@@ -66,12 +131,28 @@ static void agrees_with_the_plain_loops(scenario run) {
 
 static void elementwise_routines_agree(void **state) {
     (void)state;
-    agrees_with_the_plain_loops(elementwise);
+    agrees_with_the_plain_loops(elementwise, 100);
 }
 
 static void reduction_routines_agree(void **state) {
     (void)state;
-    agrees_with_the_plain_loops(reduction);
+    agrees_with_the_plain_loops(reduction, 100);
+    agrees_with_the_plain_loops(typed_sums, 60);
+    agrees_with_the_plain_loops(typed_extremes, 80);
+    agrees_with_the_plain_loops(running_sums, 15);
+}
+
+static void threads_do_not_change_sums(void **state) {
+    (void)state;
+    dlr_context *ctx = dlr_context_new(NULL);
+    for (int seed = 1; seed <= trials(25); seed++) {
+        dlr_set_threads(ctx, 1);
+        outcome expected = run_trial(ctx, reduction, seed, false, false);
+        dlr_set_threads(ctx, MAX_THREADS);
+        expect_equal(expected, run_trial(ctx, reduction, seed, false, false), ctx, seed);
+        free(expected.values);
+    }
+    dlr_context_free(ctx);
 }
 
 static void long_sums_do_not_drift(void **state) {
@@ -80,6 +161,8 @@ static void long_sums_do_not_drift(void **state) {
     dlr_tensor *x = dlr_full(ctx, DLR_FLOAT32, (int64_t[]){1 << 20, 4}, 2, 0.1);
     assert_true(fabs(dlr_item(ctx, dlr_mean(ctx, x, NULL, 0, false)) - 0.1) < 1e-7);
     assert_true(fabs(dlr_item(ctx, dlr_select(ctx, dlr_mean(ctx, x, (int64_t[]){0}, 1, false), 0, 3)) - 0.1) < 1e-7);
+    x = dlr_expand(ctx, dlr_full(ctx, DLR_FLOAT64, (int64_t[]){1024}, 1, 0.1), (int64_t[]){1024, 1024}, 2);
+    assert_true(fabs(dlr_item(ctx, dlr_mean(ctx, x, NULL, 0, false)) - 0.1) < 1e-15);
     dlr_context_free(ctx);
 }
 
@@ -185,8 +268,7 @@ static void check_quick_function(dlr_context *ctx, size_t f, const float *a, con
 static void vector_functions_follow_libm(void **state) {
     (void)state;
     static float a[ARGUMENTS], b[ARGUMENTS];
-    const char *asked = getenv("DLR_TRIALS");
-    for (int seed = 1; seed <= (asked ? strtol(asked, NULL, 10) : 1); seed++) {
+    for (int seed = 1; seed <= trials(1); seed++) {
         draw_arguments(&(trial){.state = (uint64_t)seed * 0x9e3779b97f4a7c15u}, a, b);
         for (int path = 0; path < 3; path++) {
             if (!dlr_isa_available(paths[path])) continue;
@@ -213,9 +295,10 @@ static void half_types_round_to_even(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(elementwise_routines_agree), cmocka_unit_test(reduction_routines_agree),
-        cmocka_unit_test(long_sums_do_not_drift),     cmocka_unit_test(float32_functions_follow_libm),
-        cmocka_unit_test(half_types_round_to_even),   cmocka_unit_test(vector_functions_follow_libm),
+        cmocka_unit_test(elementwise_routines_agree),    cmocka_unit_test(reduction_routines_agree),
+        cmocka_unit_test(threads_do_not_change_sums),    cmocka_unit_test(long_sums_do_not_drift),
+        cmocka_unit_test(float32_functions_follow_libm), cmocka_unit_test(half_types_round_to_even),
+        cmocka_unit_test(vector_functions_follow_libm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

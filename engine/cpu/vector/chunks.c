@@ -111,6 +111,7 @@ void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype 
         PAIR(BFLOAT16, uint16_t, FLOAT32, float, dlr_to_bfloat16(a))
         PAIR(FLOAT16, uint16_t, FLOAT32, float, dlr_to_float16(a))
         PAIR(INT64, int64_t, INT32, int32_t, a)
+        PAIR(INT64, int64_t, UINT8, uint8_t, a)
         PAIR(INT64, int64_t, BOOL, uint8_t, a)
         PAIR(INT32, uint32_t, INT64, int64_t, a)
         PAIR(BOOL, uint8_t, FLOAT32, float, a != 0)

@@ -52,6 +52,42 @@ DLR_INLINE vfloat v_clamp(vfloat value, float low, float high) {
 #endif
 }
 
+typedef double vdouble __attribute__((vector_size(4 * DLR_LANES)));
+
+/* Half a vector of floats. */
+DLR_INLINE vdouble v_load_widened(const float *from) {
+#if defined(DLR_NATIVE_AVX512)
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+#elif defined(DLR_NATIVE_AVX2)
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+    vdouble value = {0};
+    for (int i = 0; i < DLR_LANES / 2; i++) value[i] = from[i];
+    return value;
+#endif
+}
+
+/* Both give `b` where either is NaN. */
+DLR_INLINE vfloat v_max(vfloat a, vfloat b) {
+#if defined(DLR_NATIVE_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(DLR_NATIVE_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return v_select(a > b, a, b);
+#endif
+}
+
+DLR_INLINE vdouble v_max_doubles(vdouble a, vdouble b) {
+#if defined(DLR_NATIVE_AVX512)
+    return _mm512_max_pd(a, b);
+#elif defined(DLR_NATIVE_AVX2)
+    return _mm256_max_pd(a, b);
+#else
+    return (vdouble)v_select((vint)(a > b), (vfloat)a, (vfloat)b);
+#endif
+}
+
 #ifdef DLR_NATIVE_AVX2
 DLR_INLINE __m256i v_first_lanes(int64_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

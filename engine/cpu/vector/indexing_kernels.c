@@ -1,5 +1,4 @@
-/* GATHER and SCATTER by rows: the loops are ordered and merged for memory, and a broadcast index moves whole rows. Also
- * the CUMSUM that selecting by a mask needs. */
+/* GATHER and SCATTER by rows: the loops are ordered and merged for memory, and a broadcast index moves whole rows. */
 #include "cpu/indices.h"
 #include "cpu/vector/simd.h"
 #include "cpu/walk.h"
@@ -232,24 +231,6 @@ static bool accepts_scatter(const dlr_instr *instr) {
     return has_elements(instr) && (!instr->attr[2] || dtype == DLR_FLOAT32 || dtype == DLR_INT64);
 }
 
-static void run_counts(const dlr_instr *instr, dlr_cpu_job *job) {
-    (void)job;
-    const dlr_view *x = instr->in[0];
-    const int64_t count = x->shape[0], step = x->stride[0];
-    uint64_t *sums = instr->out[0]->data, sum = 0;
-    if (x->dtype == DLR_BOOL)
-        for (int64_t i = 0; i < count; i++) sums[i] = sum += ((const uint8_t *)x->data)[i * step];
-    else
-        for (int64_t i = 0; i < count; i++) sums[i] = sum += ((const uint64_t *)x->data)[i * step];
-}
-
-static bool accepts_counts(const dlr_instr *instr) {
-    const dlr_view *x = instr->in[0];
-    return (x->dtype == DLR_BOOL || x->dtype == DLR_INT64) && x->ndim == 1 && instr->out[0]->stride[0] == 1 &&
-           !instr->attr[1];
-}
-
 DLR_ROUTINES(indexing) = {{.kernel = DLR_KERNEL_GATHER, .run = run_gather, .accepts = has_elements},
                           {.kernel = DLR_KERNEL_SCATTER, .run = run_scatter, .accepts = accepts_scatter},
-                          {.kernel = DLR_KERNEL_CUMSUM, .run = run_counts, .accepts = accepts_counts},
                           {0}};

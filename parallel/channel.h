@@ -7,6 +7,7 @@
 
 enum {
     DLR_PACKET_JOINING = 'J',
+    DLR_PACKET_FLUSH = 'O', /* a rank asks for its output to be passed on; the keeper answers when it has been */
     DLR_PACKET_LEFT = 'L',
     DLR_PACKET_STATUS = 'S', /* ahead of a failure: what the rank will exit with, if it gets that far */
     DLR_PACKET_FAILED = 'F', /* from a rank, with the cause; to all ranks, with the job's first failure */

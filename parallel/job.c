@@ -162,6 +162,8 @@ dlr_status dlr_job_exchange(const void *mine, size_t bytes, void *all, char *mes
 void dlr_job_leave(void) {
     if (state != CONNECTED || dlr_job_has_failed()) return;
     state = LEFT;
+    /* Once any rank has ended with a status other than 0, mpirun kills the other ranks' keepers with what they hold. */
+    if (job.has_mpi_launcher) dlr_job_flush_output();
     dlr_job_release_lifelines();
     dlr_job_disconnect(&job);
     dlr_job_tell(DLR_PACKET_LEFT, "");

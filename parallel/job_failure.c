@@ -16,7 +16,7 @@
 static int channel = -1;
 static bool watching;
 static sem_t reported_to_thread;
-static atomic_bool reported, failure_claimed;
+static atomic_bool reported, failure_claimed, flushed;
 static const char *_Atomic failure;
 
 const char *dlr_job_failure(void) { return atomic_load_explicit(&failure, memory_order_acquire); }
@@ -42,11 +42,22 @@ bool dlr_job_tell(char kind, const char *text) {
     return sendmsg(channel, &packet, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
 }
 
+void dlr_job_flush_output(void) {
+    if (!dlr_job_tell(DLR_PACKET_FLUSH, "")) return;
+    for (int nap = 1; !flushed && !dlr_job_failure(); nap += nap < 50) poll(NULL, 0, nap);
+}
+
 static void *listen_to_keeper(void *unused) {
     char packet[DLR_MESSAGE_SIZE];
     ssize_t length;
-    do length = recv(channel, packet, sizeof packet - 1, 0);
-    while (length < 0 && errno == EINTR);
+    for (;;) {
+        length = recv(channel, packet, sizeof packet - 1, 0);
+        if (length > 0 && packet[0] == DLR_PACKET_FLUSH) {
+            flushed = true;
+        } else if (length >= 0 || errno != EINTR) {
+            break;
+        }
+    }
     if (length > 0) packet[length] = '\0';
     dlr_job_note_failure(length > 0 ? packet + 1 : "the launcher has gone");
     return unused;

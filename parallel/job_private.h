@@ -10,6 +10,8 @@
 dlr_status dlr_job_watch(char *message);
 /* Sends a packet to the keeper; returns whether there is one. */
 bool dlr_job_tell(char kind, const char *text);
+/* Waits until the keeper, if there is one, has passed on this rank's lines so far, or the job has failed. */
+void dlr_job_flush_output(void);
 /* Sets what dlr_job_failure() returns, unless it is set. */
 void dlr_job_note_failure(const char *text);
 /* Returns dlr_job_failure() as soon as there is one, or NULL after `seconds`. */

@@ -26,7 +26,7 @@ typedef struct child {
     pid_t process; /* 0 once it has ended */
     int channel;   /* -1 once closed */
     int status;    /* that it has announced, or 0 */
-    bool has_left, has_reported;
+    bool has_left, has_reported, awaits_flush;
 } child;
 
 typedef struct keeper {
@@ -68,6 +68,14 @@ static void tell_ranks(keeper *self) {
             send(self->children[i].channel, packet, strlen(packet), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+static void confirm_flush(keeper *self) {
+    for (child *rank = self->children; rank < self->children + self->started; rank++) {
+        if (rank->awaits_flush && rank->channel >= 0)
+            send(rank->channel, &(char){DLR_PACKET_FLUSH}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+        rank->awaits_flush = false;
+    }
+}
+
 /* Records the job's failure, as "rank R on HOST" and then the formatted text. */
 __attribute__((format(printf, 3, 4))) static void blame(keeper *self, int index, const char *format, ...) {
     char text[DLR_PACKET_SIZE + 64];
@@ -104,6 +112,10 @@ static void read_channel(keeper *self, int index) {
         packet[length] = '\0';
         self->any_joined = true;
         if (packet[0] == DLR_PACKET_LEFT) rank->has_left = true;
+        if (packet[0] == DLR_PACKET_FLUSH) {
+            rank->awaits_flush = true;
+            output_flush();
+        }
         if (packet[0] == DLR_PACKET_STATUS) rank->status = (int)strtol(packet + 1, NULL, 10);
         if (packet[0] != DLR_PACKET_FAILED) continue;
         rank->has_reported = true;
@@ -208,6 +220,7 @@ static void wait_for_news(keeper *self, struct pollfd *waits) {
         eventfd_t count;
         eventfd_read(output_event(), &count);
         tell_ranks(self);
+        confirm_flush(self);
     }
     for (int i = 0; i < self->started; i++)
         if (waits[3 + i].revents) read_channel(self, i);

@@ -251,6 +251,8 @@ void output_announce(const char *line) {
     eventfd_write(request_event, 1);
 }
 
+void output_flush(void) { eventfd_write(request_event, 1); }
+
 void output_finish(const char *line) {
     last_line = line;
     finishing = true;

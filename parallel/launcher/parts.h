@@ -59,7 +59,9 @@ bool output_start(void);
 void output_finish(const char *line);
 /* Has the thread write `line` after what it can read now, and go on. Once only; the line is borrowed for good. */
 void output_announce(const char *line);
-/* A descriptor that becomes readable when either request has been carried out. */
+/* Has the thread pass on the lines that it can read now. */
+void output_flush(void);
+/* A descriptor that becomes readable when any of these requests has been carried out. */
 int output_event(void);
 bool output_has_finished(void);
 /* Once finished: whether standard output took everything, or its reader left. */

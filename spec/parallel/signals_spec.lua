@@ -87,6 +87,21 @@ describe("a request to stop", function()
     end)
   end
 
+  -- mpirun kills all that is left as soon as one rank has ended with 75.
+  jobs.it("hosts", "keeps the last lines of a rank whose keeper is slow to pass them on", function(launcher)
+    local folder, script = fates.script([[
+      ffi.cdef("int getppid(void);")
+      if rank == 0 then
+        os.execute(("kill -STOP %d; (sleep 0.5; : >woken; kill -CONT %d) &"):format(C.getppid(), C.getppid()))
+        print("saved")
+      end
+      require("dl.groups").leave()
+      assert(io.open("woken"), "this rank could end the job while the line is held")
+      os.exit(75)]])
+    local result = launcher.run(2, { script }, { cwd = folder })
+    assert.same({ 75, "saved\n" }, { result.status, result.stdout })
+  end)
+
   jobs.it("dlrun", "spares a rank that has finished and waits for the others", function(launcher)
     local folder, script = fates.script([[
       local signals = require("dl.train.signals")

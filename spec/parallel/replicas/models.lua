@@ -14,6 +14,9 @@ for _, name in ipairs(require("workloads.cot.options").MODELS) do
     end
     twins.sgd(replica, dl.world)
     local sizes, total = twins.sizes(function(rank) return rank < dl.world.size - 1 and 2 - rank % 2 or 0 end)
+    -- Batches of other sizes round differently, and a ReLU that flips changes a gradient by percents. With these
+    -- samples no ReLU's input is within 4e-5 of 0, relative to its layer's deviation.
+    dl.manual_seed(1075)
     local x = dl.randn({ total, 2, 10, 10 })
     local own = twins.part(x, sizes)
     dl.step(function() replica(own):square():mean():backward({ count = own:size(0) }) end)()

@@ -132,14 +132,30 @@ static work work_of(const dlr_instr *instr, void *sums, void *scratch) {
     return all;
 }
 
+/* Where runs are whole rows of a dense target, the next block's pixels follow the last of this one. */
+static dlr_fetches next_pixels(const work *all, const dlr_tile_list *list) {
+    const dlr_images *target = &all->conv.target;
+    dlr_fetches next = {0};
+    if (all->runs.across > 1 || target->stride[0] != target->size[1] * target->channels) return next;
+    float *const *last = list->tiles[list->count - 1].pixels;
+    int64_t bytes = target->channels * (int64_t)sizeof(float);
+    dlr_add_fetch(&next,
+                  last[2]   ? last[2]
+                  : last[1] ? last[1]
+                            : last[0],
+                  bytes, (1 + list->count * DLR_TILE_HEIGHT) * bytes);
+    return next;
+}
+
 static void sum_slice(const work *all, int64_t slice, int thread, dlr_fetches *later) {
-    dlr_fetches none = {0};
     int64_t first = all->runs.count * slice / all->slices, end = all->runs.count * (slice + 1) / all->slices;
     float *scratch = (float *)(all->scratch + (size_t)thread * all->runs.scratch_bytes);
+    float *sums = (float *)(all->sums + (size_t)slice * all->sums_bytes);
     dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, scratch};
-    for (dlr_tile_list list; dlr_read_block(&reader, &list);)
-        sum_block(&all->conv, &list, all->runs.pitch, (float *)(all->sums + (size_t)slice * all->sums_bytes),
-                  later ? later : &none);
+    for (dlr_tile_list list; dlr_read_block(&reader, &list);) {
+        dlr_fetches own = next_pixels(all, &list);
+        sum_block(&all->conv, &list, all->runs.pitch, sums, later ? later : &own);
+    }
 }
 
 static void slice_task(void *argument, int64_t slice, int thread) {

@@ -15,7 +15,7 @@ static bool fits(const dlr_model_entry *entry, const dlr_tensor *x, int64_t *bat
 
 static bool check_input(dlr_context *ctx, const dlr_model_entry *entry, const dlr_tensor *x, int64_t *batch) {
     if (!x) return dlr_fail(ctx, DLR_ERROR_ARGUMENT, "model: expected a tensor for '%s', got NULL", entry->name);
-    int64_t shape[DLR_MAX_DIMS];
+    int64_t shape[DLR_MAX_DIMS] = {0};
     for (int d = 0; d < entry->ndim; d++) shape[d] = entry->shape[d] < 0 ? *batch : entry->shape[d];
     bool is_open = false;
     for (int d = 0; d < entry->ndim; d++) is_open |= shape[d] < 0;

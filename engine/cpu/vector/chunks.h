@@ -55,8 +55,7 @@ void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dl
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value);
 void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count);
 
-/* The loop of a dlr_function in a working type, for up to a chunk. `result` is one of the operands, or apart from them.
- */
+/* The loop of a dlr_function in a working type, for up to a chunk. `result` is an operand, or apart from them. */
 typedef void (*dlr_chunk_loop)(void *result, const void *first, const void *second, const void *third, int64_t count);
 dlr_chunk_loop dlr_function_loop(int function, dlr_dtype type);
 /* In float32 that is the one in quick_functions.c, if it is not NULL, and else the formula's own. */

@@ -141,9 +141,12 @@ static bool accepts(const dlr_instr *instr) {
 
 static dlr_images images_of(const dlr_view *given) {
     dlr_view view = dlr_with_four_dims(given);
-    return (dlr_images){
-        view.data,     view.shape[1], {view.shape[2], view.shape[3]}, view.stride[0], {view.stride[2], view.stride[3]},
-        view.stride[1]};
+    return (dlr_images){.data = view.data,
+                        .channels = view.shape[1],
+                        .size = {view.shape[2], view.shape[3]},
+                        .image_stride = view.stride[0],
+                        .stride = {view.stride[2], view.stride[3]},
+                        .channel_stride = view.stride[1]};
 }
 
 static dlr_tiled_conv problem_of(const dlr_instr *instr, const int tile[2], const int points[2]) {

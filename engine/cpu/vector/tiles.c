@@ -1,5 +1,6 @@
 /* The register tiles. Each is written once, and inlined with constant sizes for every shape. */
 #include "cpu/vector/tiles.h"
+#include "cpu/fetches.h"
 
 /* Accumulators, one vector of the factor per strip and one source value fill the registers; more than eight rows would
  * not leave enough general registers for their addresses. */
@@ -92,7 +93,7 @@ DLR_INLINE void outer_step(const tile_inputs *in, int64_t in_source, int64_t in_
 DLR_INLINE void look_ahead(dlr_lookahead *ahead) {
     if (!ahead) return;
     uintptr_t at = ahead->next, stop = at + ahead->tile_bytes < ahead->end ? at + ahead->tile_bytes : ahead->end;
-    for (; at < stop; at += 64) __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    for (; at < stop; at += DLR_CACHE_LINE) dlr_fetch_line(at);
     ahead->next = at;
 }
 

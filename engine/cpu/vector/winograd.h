@@ -31,6 +31,12 @@ static inline float dlr_winograd_point(int points, int pair) {
     return pair == 0 ? 0.625f : pair == 1 ? 1.125f : 3.25f;
 }
 
+/* A finite point by its position among them. */
+static inline float dlr_point_at(int points, int position) {
+    if (position == 0) return 0;
+    return (position % 2 ? 1.0f : -1.0f) * dlr_winograd_point(points, (position - 1) / 2);
+}
+
 typedef struct dlr_images {
     float *data;
     int64_t channels, size[2];
@@ -63,6 +69,12 @@ static inline dlr_range dlr_piece(int64_t index, int64_t size, int64_t total) {
 }
 
 static inline int64_t dlr_lines(const dlr_images *images) { return dlr_ceil_div(images->channels, DLR_LINE); }
+
+/* `sums` start at the first of `lines`. */
+static inline void dlr_write_bias(const dlr_tiled_conv *conv, dlr_range lines, const float *sums) {
+    int64_t first = lines.first * DLR_LINE, count = dlr_min64(lines.count * DLR_LINE, conv->target.channels - first);
+    for (int64_t i = 0; i < count; i++) conv->bias[(first + i) * conv->bias_stride] = sums[i];
+}
 
 /* The spectra of a block of tiles, for some lines of channels: [line][tile][position][16]. */
 typedef struct dlr_spectra {

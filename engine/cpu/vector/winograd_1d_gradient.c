@@ -107,8 +107,7 @@ static void sum_block(const dlr_tiled_conv *conv, const dlr_tile_list *list, int
         job.terms = 0;
         for (int position = 0; position < conv->positions; position++, job.terms += pitch) {
             job.reversed = position % 2 == 1 && position == conv->positions - 1;
-            job.point = position == 0 || job.reversed ? 0 : dlr_winograd_point(conv->positions, (position - 1) / 2);
-            if (position % 2 == 0) job.point = -job.point;
+            job.point = job.reversed ? 0 : dlr_point_at(conv->positions, position);
             for (int64_t term = 0; term < terms; term += height)
                 sum_by_shape[vectors][dlr_min64(height, terms - term)](&job, term);
             for (int v = 0; v < vectors; v++) job.sums[v] += filters.position_stride;
@@ -137,13 +136,10 @@ static dlr_fetches next_pixels(const work *all, const dlr_tile_list *list) {
     const dlr_images *target = &all->conv.target;
     dlr_fetches next = {0};
     if (all->runs.across > 1 || target->stride[0] != target->size[1] * target->channels) return next;
-    float *const *last = list->tiles[list->count - 1].pixels;
+    float *const *lowest = list->tiles[list->count - 1].pixels + DLR_TILE_HEIGHT - 1;
+    while (!*lowest) lowest--;
     int64_t bytes = target->channels * (int64_t)sizeof(float);
-    dlr_add_fetch(&next,
-                  last[2]   ? last[2]
-                  : last[1] ? last[1]
-                            : last[0],
-                  bytes, (1 + list->count * DLR_TILE_HEIGHT) * bytes);
+    dlr_add_fetch(&next, *lowest, bytes, (1 + list->count * DLR_TILE_HEIGHT) * bytes);
     return next;
 }
 
@@ -153,7 +149,7 @@ static void sum_slice(const work *all, int64_t slice, int thread, dlr_fetches *l
     float *sums = (float *)(all->sums + (size_t)slice * all->sums_bytes);
     dlr_run_reader reader = {&all->conv, &all->runs, first, first, end, scratch};
     for (dlr_tile_list list; dlr_read_block(&reader, &list);) {
-        dlr_fetches own = next_pixels(all, &list);
+        dlr_fetches own = later ? (dlr_fetches){0} : next_pixels(all, &list);
         sum_block(&all->conv, &list, all->runs.pitch, sums, later ? later : &own);
     }
 }
@@ -183,9 +179,7 @@ static void line_task(void *argument, int64_t line, int thread) {
         add_slices(all, filters.data + position * filters.position_stride + line * filters.line_stride,
                    filters.line_stride);
     dlr_restore_weight_1d(conv, &filters, line);
-    dlr_range columns = dlr_piece(line, DLR_LINE, conv->target.channels);
-    for (int64_t column = columns.first; conv->bias && column < columns.first + columns.count; column++)
-        conv->bias[column * conv->bias_stride] = sums[column];
+    if (conv->bias) dlr_write_bias(conv, (dlr_range){line, 1}, sums + line * DLR_LINE);
 }
 
 static work divide(const dlr_instr *instr, void *workspace) {

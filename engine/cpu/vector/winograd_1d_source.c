@@ -86,7 +86,7 @@ static void fetch_image(const dlr_images *images, int64_t image) {
     enum { MOST_FLOATS = 256 };
     uintptr_t start = (uintptr_t)images->data + (uintptr_t)(image * images->image_stride) * sizeof(float);
     for (int64_t at = 0; at < dlr_min64(images->image_stride, MOST_FLOATS); at += DLR_LINE)
-        __builtin_prefetch((const float *)start + at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+        dlr_fetch_line(start + (uintptr_t)at * sizeof(float));
 }
 
 bool dlr_read_block(dlr_run_reader *reader, dlr_tile_list *list) {

@@ -14,7 +14,7 @@ static tap_matrix matrix_for(int points, int taps) {
     tap_matrix matrix = {.points = points};
     int finite = (points - 1) | 1;
     double point[DLR_MOST_POINTS] = {0};
-    for (int i = 1; i < finite; i++) point[i] = (i % 2 ? 1 : -1) * dlr_winograd_point(points, (i - 1) / 2);
+    for (int i = 0; i < finite; i++) point[i] = dlr_point_at(points, i);
     for (int i = 0; i < finite; i++) {
         double distances = 1, power = 1;
         for (int j = 0; j < finite; j++)

@@ -36,12 +36,6 @@ static void sum_tiles(const dlr_tiled_conv *conv, dlr_range tiles, const dlr_fil
     }
 }
 
-/* `sums` start at the first of `lines`. */
-static void write_bias(const dlr_tiled_conv *conv, dlr_range lines, const float *sums) {
-    int64_t first = lines.first * DLR_LINE, count = dlr_min64(lines.count * DLR_LINE, conv->target.channels - first);
-    for (int64_t i = 0; i < count; i++) conv->bias[(first + i) * conv->bias_stride] = sums[i];
-}
-
 /* ---- A whole instruction ---- */
 
 /* A task is a slice of the tiles, a group of channels and a group of columns. The slices decide the order of the sums,
@@ -107,7 +101,7 @@ static void slice_task(void *argument, int64_t task, int thread) {
     sum_tiles(&conv, dlr_piece(slice, all->slice, conv.tile_count), &filters, false, bias,
               (float *)(scratch + all->filters_bytes), NULL);
     dlr_restore_weight(&conv, &filters);
-    if (bias) write_bias(&conv, lines, bias);
+    if (bias) dlr_write_bias(&conv, lines, bias);
 }
 
 /* Adds up the slices for one channel, or after the last for the bias. */
@@ -122,7 +116,7 @@ static void total_task(void *argument, int64_t channel, int thread) {
         for (int64_t slice = 1; slice < all->slices; slice++)
             for (int64_t i = 0; i < columns; i++) sums[i] += sums[slice * all->slice_floats + i];
         if (bias) {
-            write_bias(conv, (dlr_range){0, lines}, sums);
+            dlr_write_bias(conv, (dlr_range){0, lines}, sums);
             continue;
         }
         float *to = conv->weight + channel * conv->channel_stride + tap / 3 * conv->tap_stride[0] +
@@ -167,7 +161,7 @@ static void end(const dlr_instr *whole, const void *shared, void *sums) {
     dlr_tiled_conv conv = dlr_winograd_problem(whole, whole);
     dlr_filters filters = staged_filters(&conv, sums);
     dlr_restore_weight(&conv, &filters);
-    if (conv.bias) write_bias(&conv, filters.lines, sums);
+    if (conv.bias) dlr_write_bias(&conv, filters.lines, sums);
 }
 
 const dlr_stages dlr_winograd_gradient_stages = {stage_needs, NULL, run_part, end};

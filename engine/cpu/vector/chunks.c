@@ -1,9 +1,9 @@
 #include "cpu/vector/chunks.h"
 #include "convert.h"
 
-/* to[j, i] = from[i, j], for at least DLR_LANES of both. The last squares overlap those before them. */
-static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t height,
-                      int64_t width) {
+/* The last squares overlap those before them. */
+void dlr_transpose_floats(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t height,
+                          int64_t width) {
     for (int64_t left = 0; left < width; left += DLR_LANES) {
         for (int64_t top = 0; top < height; top += DLR_LANES) {
             int64_t i = dlr_min64(top, height - DLR_LANES), j = dlr_min64(left, width - DLR_LANES);
@@ -42,9 +42,9 @@ DLR_INLINE void move_block(char *strided, char *packed, int64_t rows, int64_t ro
                   (gather ? row_stride : length) * size, rows, length * size);
     } else if (size == sizeof(float) && row_stride == 1 && stride != 0 && rows >= DLR_LANES && length >= DLR_LANES) {
         if (gather)
-            transpose((float *)packed, length, (float *)strided, stride, length, rows);
+            dlr_transpose_floats((float *)packed, length, (float *)strided, stride, length, rows);
         else
-            transpose((float *)strided, stride, (float *)packed, length, rows, length);
+            dlr_transpose_floats((float *)strided, stride, (float *)packed, length, rows, length);
     } else if (stride == 0 && length >= 8) {
         for (int64_t r = 0; r < rows; r++) {
             int64_t value = 0;

@@ -47,6 +47,7 @@ static inline bool dlr_stream_repeats(const dlr_stream *stream, int64_t length) 
 #define dlr_function_loop DLR_ON_PATH(dlr_function_loop)
 #define dlr_quick_loops DLR_ON_PATH(dlr_quick_loops)
 #define dlr_formula_loop DLR_ON_PATH(dlr_formula_loop)
+#define dlr_transpose_floats DLR_ON_PATH(dlr_transpose_floats)
 #define dlr_for_chunks DLR_ON_PATH(dlr_for_chunks)
 
 /* `count` is at most DLR_CHUNK, unless `dtype` is the stream's own. */
@@ -54,6 +55,10 @@ void dlr_stream_read(const dlr_stream *stream, int64_t first, int64_t count, dlr
 void dlr_stream_write(const dlr_stream *stream, int64_t first, int64_t count, dlr_dtype dtype, const void *from);
 void dlr_chunk_fill(void *to, dlr_dtype dtype, int64_t count, double value);
 void dlr_chunk_convert(void *to, dlr_dtype to_type, const void *from, dlr_dtype from_type, int64_t count);
+
+/* to[j, i] = from[i, j], where `from` has at least DLR_LANES rows and columns. */
+void dlr_transpose_floats(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t height,
+                          int64_t width);
 
 /* The loop of a dlr_function in a working type, for up to a chunk. `result` is an operand, or apart from them. */
 typedef void (*dlr_chunk_loop)(void *result, const void *first, const void *second, const void *third, int64_t count);

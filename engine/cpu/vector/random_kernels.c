@@ -1,7 +1,7 @@
 /* RANDOM for float32, and for the uniform float64 values that shuffling and sampling draw. A task makes the bits of a
  * run of row-major positions, turns them into values and stores those. The loops for values are plain, and written so
  * that the compiler vectorises them. */
-#include "cpu/vector/simd.h"
+#include "cpu/vector/chunks.h"
 #include "cpu/walk.h"
 #include "fast_math.h"
 #include "philox.h"
@@ -128,20 +128,6 @@ static void fill_run(void *argument, int64_t task, int thread) {
     }
 }
 
-/* to[column * step + row] = from[row * pitch + column], with both counts at least DLR_LANES. The last square of each
- * direction overlaps the one before it. */
-static void store_transposed(float *to, int64_t step, const float *from, int64_t pitch, int64_t rows, int64_t columns) {
-    for (int64_t next_column = 0; next_column < columns; next_column += DLR_LANES) {
-        for (int64_t next_row = 0; next_row < rows; next_row += DLR_LANES) {
-            int64_t row = dlr_min64(next_row, rows - DLR_LANES), column = dlr_min64(next_column, columns - DLR_LANES);
-            vfloat square[DLR_LANES];
-            DLR_UNROLLED for (int i = 0; i < DLR_LANES; i++) square[i] = v_load(from + (row + i) * pitch + column);
-            v_transpose(square);
-            DLR_UNROLLED for (int i = 0; i < DLR_LANES; i++) v_store(to + (column + i) * step + row, square[i]);
-        }
-    }
-}
-
 /* With channels last, a row (one channel) is a run of positions but a column (one pixel) is a run of memory. */
 static void fill_tile(void *argument, int64_t task, int thread) {
     (void)thread;
@@ -161,7 +147,7 @@ static void fill_tile(void *argument, int64_t task, int thread) {
                    (size_t)columns * sizeof *tile);
     float *to = fill->data + dlr_walk_seek(&fill->walk, start, place);
     if (rows >= DLR_LANES && columns >= DLR_LANES)
-        store_transposed(to, step, values, columns, rows, columns);
+        dlr_transpose_floats(to, step, values, columns, rows, columns);
     else
         for (int64_t r = 0; r < rows; r++)
             for (int64_t c = 0; c < columns; c++) to[c * step + r] = values[r * columns + c];
